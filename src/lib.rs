@@ -1,0 +1,3 @@
+//! The library behind the `nodemend` binary. Its Rust API is internal and may change at any time.
+
+pub mod formats;

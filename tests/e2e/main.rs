@@ -1,0 +1,3 @@
+//! Tests on real nodes. They need root: run them with `tests/run`.
+
+mod support;
