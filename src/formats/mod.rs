@@ -1,6 +1,16 @@
 //! Parsers. Each reads text as the program that owns the format does, and none does I/O.
 
+pub mod certificate;
+mod excerpt;
+pub mod kubeconfig;
+pub mod kubelet_config;
+pub mod kubelet_flags;
+pub mod manifest;
 mod origin;
+mod quantity;
+pub mod settings;
 pub mod spelling;
+pub mod yaml;
 
+use excerpt::{bounded, excerpt};
 pub use origin::Origin;

@@ -1,0 +1,174 @@
+//! kubelet's `--config` file and the drop-ins of `--config-dir`, merged.
+
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::settings::{self, Setting, Settings};
+use super::yaml::{self, Node, SyntaxError, shape};
+use super::{Origin, bounded, excerpt, spelling};
+
+const KIND: &str = "KubeletConfiguration";
+const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
+/// Resolved against the directory of the main file.
+const RELATIVE_PATHS: [&str; 5] = [
+    "staticPodPath",
+    "podLogsDir",
+    "tlsCertFile",
+    "tlsPrivateKeyFile",
+    "authentication.x509.clientCAFile",
+];
+/// A JSON file may be one long line, which every value would otherwise copy.
+const MAX_QUOTED_LINE: usize = 300;
+const MAX_UNKNOWN_KEYS: usize = 50;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KubeletConfig {
+    values: BTreeMap<String, Value>,
+    /// What makes kubelet exit.
+    pub problems: Vec<Problem>,
+    /// Files that we could not read and kubelet perhaps can. Values may then be missing.
+    pub unreadable: Vec<Problem>,
+    /// A newer kubelet may know a key that has no near miss.
+    pub unknown_keys: Vec<UnknownKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Value {
+    pub text: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub origin: Origin,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnknownKey {
+    pub key: String,
+    pub origin: Origin,
+    pub near_miss: Option<String>,
+}
+
+impl KubeletConfig {
+    /// `drop_ins` are in the order in which kubelet applies them.
+    pub fn merge(main: Option<(&Path, &[u8])>, drop_ins: &[(&Path, &[u8])]) -> Self {
+        let mut config = Self::default();
+        if let Some((path, bytes)) = main {
+            config.apply(path, bytes);
+            config.resolve_paths(path.parent().unwrap_or(path));
+        }
+        for (path, bytes) in drop_ins {
+            config.apply(path, bytes);
+        }
+        config
+    }
+
+    /// The value that the files give a dotted key. Defaults and flags play no part.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.values.get(key)
+    }
+
+    /// Lines refer to different files; [`Self::get`] says which.
+    pub fn settings(&self) -> Settings {
+        let setting =
+            |value: &Value| Setting { value: value.text.clone(), line: value.origin.line };
+        self.values.iter().map(|(key, value)| (key.clone(), setting(value))).collect()
+    }
+
+    fn apply(&mut self, path: &Path, bytes: &[u8]) {
+        let text = yaml::decode(bytes.get(..yaml::MAX_BYTES).unwrap_or(bytes));
+        let lines: Vec<&str> = text.lines().collect();
+        let origin = |line: usize| {
+            let text = lines.get(line.saturating_sub(1)).copied().unwrap_or_default();
+            Origin { path: path.to_owned(), line, text: bounded(text, MAX_QUOTED_LINE) }
+        };
+        let parsed = yaml::parse(bytes).and_then(|root| Ok((settings::from_tree(&root)?, root)));
+        let (settings, root) = match parsed {
+            Ok(parsed) => parsed,
+            Err(SyntaxError { line, why, certain, .. }) => {
+                let list = if certain { &mut self.problems } else { &mut self.unreadable };
+                return list.push(Problem { origin: origin(line), why });
+            }
+        };
+        let typed = shape::check_type(&root, KIND, &[API_VERSION]);
+        if typed.is_ok() {
+            self.note_unknown_keys(&root, origin);
+        }
+        if let Err(rejection) = typed.and_then(|()| schema::CONFIG.check(&root, "")) {
+            self.problems.push(Problem { origin: origin(rejection.line), why: rejection.why });
+        }
+        self.clear_replaced("", &root);
+        for (key, Setting { value, line }) in settings {
+            // An empty map patches nothing.
+            if value != "{}" || self.keys_under(&key).is_empty() {
+                self.values.insert(key, Value { text: value, origin: origin(line) });
+            }
+        }
+    }
+
+    fn note_unknown_keys(&mut self, root: &Node, origin: impl Fn(usize) -> Origin) {
+        let is_known = |key: &str| {
+            ["kind", "apiVersion"].iter().any(|name| name.eq_ignore_ascii_case(key))
+                || schema::top_level_keys().any(|name| name == key)
+        };
+        let unknown = root.entries().filter(|(key, _)| !is_known(key)).take(MAX_UNKNOWN_KEYS);
+        self.unknown_keys.extend(unknown.map(|(key, entry)| UnknownKey {
+            key: excerpt(key),
+            origin: origin(entry.line),
+            near_miss: spelling::nearest(key, schema::top_level_keys()).map(str::to_owned),
+        }));
+    }
+
+    /// A JSON merge patch: maps merge, and anything else, null included, replaces what was there.
+    fn clear_replaced(&mut self, parent: &str, patch: &Node) {
+        for (name, entry) in patch.entries() {
+            let key = settings::child_key(parent, name);
+            self.values.remove(&key);
+            if matches!(entry.node.value, yaml::Value::Map(_)) {
+                self.clear_replaced(&key, &entry.node);
+            } else {
+                for inner in self.keys_under(&key) {
+                    self.values.remove(&inner);
+                }
+            }
+        }
+    }
+
+    fn keys_under(&self, key: &str) -> Vec<String> {
+        let with_prefix = |prefix: String| {
+            let from = self.values.range(prefix.clone()..).map(|(key, _)| key);
+            from.take_while(move |key| key.starts_with(&prefix)).cloned()
+        };
+        with_prefix(format!("{key}.")).chain(with_prefix(format!("{key}["))).collect()
+    }
+
+    fn resolve_paths(&mut self, directory: &Path) {
+        for key in RELATIVE_PATHS {
+            if let Some(value) = self.values.get_mut(key)
+                && !value.text.is_empty()
+                && Path::new(&value.text).is_relative()
+            {
+                value.text = clean(&directory.join(&value.text));
+            }
+        }
+    }
+}
+
+/// Go joins paths by their text alone, so `..` undoes a symlink too.
+fn clean(path: &Path) -> String {
+    let mut cleaned = std::path::PathBuf::new();
+    for part in path.components() {
+        if part != std::path::Component::ParentDir || !cleaned.pop() {
+            cleaned.push(part);
+        }
+    }
+    cleaned.to_string_lossy().into_owned()
+}

@@ -1,0 +1,58 @@
+//! Kubernetes' resource quantities and Go's durations.
+
+fn is_numeric(c: char) -> bool {
+    c.is_ascii_digit() || c == '.'
+}
+
+/// The approximate value of a quantity such as `100m`, `1.5Gi` or `2e3`.
+pub fn parse(text: &str) -> Option<f64> {
+    let text = Some(text.trim()).filter(|text| !text.is_empty())?;
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let suffix = unsigned.trim_start_matches(is_numeric);
+    let number = match unsigned.strip_suffix(suffix)? {
+        // Kubernetes reads a bare suffix as zero.
+        "" | "." => 0.0,
+        digits => digits.parse().ok()?,
+    };
+    let power = |units: &[&str]| (0..).zip(units).find(|(_, unit)| **unit == suffix).map(|p| p.0);
+    let scale = if let Some(power) = power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
+        1000_f64.powi(power - 3)
+    } else if let Some(power) = power(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
+        1024_f64.powi(power + 1)
+    } else {
+        10_f64.powf(suffix.strip_prefix(['e', 'E'])?.parse::<i64>().ok()? as f64)
+    };
+    Some(if text.starts_with('-') { -number * scale } else { number * scale })
+}
+
+/// Whether Go's `time.ParseDuration` would take `text`.
+pub fn is_duration(text: &str) -> bool {
+    let text = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let mut units = text.split(is_numeric).filter(|unit| !unit.is_empty());
+    text == "0"
+        || text.starts_with(is_numeric)
+            && !text.ends_with(is_numeric)
+            && units.all(|unit| ["ns", "us", "µs", "μs", "ms", "s", "m", "h"].contains(&unit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities() {
+        for (text, value) in [("250m", 0.25), ("1.5Ki", 1536.0), ("2e3", 2000.0), ("-1k", -1000.0)]
+        {
+            assert_eq!(parse(text), Some(value), "{text}");
+        }
+        for text in ["", "512MB", "1 Gi", "1K", "1.2.3", "lots"] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn durations() {
+        assert!(["0", "0s", "1h30m", "1.5s", "-2ms"].into_iter().all(is_duration));
+        assert!(!["", "30", "1d", "s", "5 m", "1m30"].into_iter().any(is_duration));
+    }
+}

@@ -1,0 +1,61 @@
+//! Reads TOML into the same tree as YAML.
+
+use toml::de::{DeTable, DeValue};
+
+use crate::formats::yaml::{Entry, MAX_DEPTH, Node, SyntaxError, Value, position_after};
+
+pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
+    SyntaxError::check_size(bytes)?;
+    let text = String::from_utf8_lossy(bytes);
+    let table = DeTable::parse(&text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        SyntaxError::invalid(position_after(before), error.message())
+    })?;
+    let line_starts = LineStarts(text.match_indices('\n').map(|(end, _)| end + 1).collect());
+    line_starts.node(&DeValue::Table(table.into_inner()), 0, 0)
+}
+
+/// The offsets at which the second and later lines start.
+struct LineStarts(Vec<usize>);
+
+impl LineStarts {
+    fn position(&self, offset: usize) -> (usize, usize) {
+        let earlier = self.0.partition_point(|start| *start <= offset);
+        let start = earlier.checked_sub(1).and_then(|index| self.0.get(index)).unwrap_or(&0);
+        (earlier + 1, offset - start + 1)
+    }
+
+    fn node(&self, value: &DeValue, offset: usize, depth: usize) -> Result<Node, SyntaxError> {
+        let (line, column) = self.position(offset);
+        if depth > MAX_DEPTH {
+            let why = format!("nested more than {MAX_DEPTH} deep");
+            return Err(SyntaxError::doubt((line, column), why));
+        }
+        let child =
+            |item: &toml::Spanned<DeValue>| self.node(item.get_ref(), item.span().start, depth + 1);
+        let value = match value {
+            DeValue::String(text) => Value::Text(text.to_string()),
+            DeValue::Boolean(value) => Value::Bool(*value),
+            DeValue::Datetime(time) => Value::Text(time.to_string()),
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+                .map_or_else(|_| Value::Text(number.to_string()), Value::Int),
+            DeValue::Float(number) => (number.as_str().parse())
+                .map_or_else(|_| Value::Text(number.to_string()), Value::Float),
+            DeValue::Array(items) => {
+                Value::List(items.iter().map(child).collect::<Result<_, _>>()?)
+            }
+            DeValue::Table(table) => {
+                let mut entries = std::collections::BTreeMap::new();
+                for (key, item) in table {
+                    let ((line, column), node) = (self.position(key.span().start), child(item)?);
+                    // A section that sets nothing changes nothing.
+                    if !matches!(&node.value, Value::Map(inner) if inner.is_empty()) {
+                        entries.insert(key.get_ref().to_string(), Entry { line, column, node });
+                    }
+                }
+                Value::Map(entries)
+            }
+        };
+        Ok(Node { line, column, value })
+    }
+}
