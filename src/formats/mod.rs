@@ -1,6 +1,7 @@
 //! Parsers. Each reads text as the program that owns the format does, and none does I/O.
 
 pub mod certificate;
+pub mod env_file;
 mod excerpt;
 pub mod kubeconfig;
 pub mod kubelet_config;
@@ -10,6 +11,7 @@ mod origin;
 mod quantity;
 pub mod settings;
 pub mod spelling;
+pub mod unit;
 pub mod yaml;
 
 use excerpt::{bounded, excerpt};

@@ -1,0 +1,332 @@
+//! Finds a unit's file and drop-ins as systemd does. Reads directories and links, never content.
+
+mod misnamed;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::formats::unit::name::UnitName;
+
+/// As many symbolic links as systemd follows in one path.
+const MAX_LINKS: usize = 32;
+/// As many aliases as systemd follows to a unit file.
+const MAX_ALIAS_STEPS: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnitLocation {
+    pub fragment: Option<PathBuf>,
+    pub masked: bool,
+    /// In the order in which they apply. As in `DropInPaths`, any kind of file may be among them.
+    pub drop_ins: Vec<PathBuf>,
+    /// What was evidently meant as a drop-in, and why systemd skips it.
+    pub passed_over: Vec<(PathBuf, String)>,
+    /// The drop-in directories that exist, misnamed ones too.
+    pub directories: Vec<PathBuf>,
+}
+
+/// One listing of systemd's search directories.
+#[derive(Debug, Default)]
+pub struct UnitDirectories {
+    root: PathBuf,
+    /// The first usable entry of each name.
+    units: HashMap<String, Entry>,
+    /// The other names of a unit or a template.
+    other_names: HashMap<String, Vec<String>>,
+    aliases: Arc<BTreeSet<String>>,
+    /// Drop-in directories by the name before `.d`.
+    drop_ins: HashMap<String, Vec<DropInDirectory>>,
+    /// Directories that systemd does not know, by the service that they seem to be for.
+    misnamed: HashMap<String, Vec<DropInDirectory>>,
+}
+
+#[derive(Debug)]
+enum Entry {
+    File(PathBuf),
+    Alias(String),
+}
+
+#[derive(Debug)]
+struct DropInDirectory {
+    /// The place of its search directory in the search path.
+    rank: usize,
+    path: PathBuf,
+    /// With links resolved.
+    real_path: PathBuf,
+    files: BTreeSet<OsString>,
+    /// It is a link that newer versions do not follow: they look for its target from `/`.
+    is_relative_link: bool,
+}
+
+impl UnitDirectories {
+    /// `unit_path` is the manager's `UnitPath`.
+    pub fn scan(unit_path: &[PathBuf]) -> Self {
+        Self::scan_under(Path::new("/"), unit_path)
+    }
+
+    /// The same for a machine whose files are under `root`. Paths are spelt as it would spell them.
+    pub fn scan_under(root: &Path, unit_path: &[PathBuf]) -> Self {
+        let mut found = Self { root: root.to_owned(), ..Self::default() };
+        let real_paths: Vec<_> = unit_path
+            .iter()
+            .filter_map(|path| found.resolve(path))
+            .chain(unit_path.to_vec())
+            .collect();
+        for (rank, directory) in unit_path.iter().enumerate() {
+            for entry in found.list(directory) {
+                let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type())
+                else {
+                    continue;
+                };
+                let path = directory.join(&name);
+                let target = kind.is_symlink().then(|| fs::read_link(entry.path()).ok()).flatten();
+                if UnitName::parse(&name).is_none() {
+                    found.add_directory(rank, &name, path, target);
+                } else if !found.units.contains_key(&name) {
+                    let entry = match target {
+                        Some(target) => {
+                            found.link(&name, path, &directory.join(target), &real_paths)
+                        }
+                        None => kind.is_file().then_some(Entry::File(path)),
+                    };
+                    found.units.extend(entry.map(|entry| (name, entry)));
+                }
+            }
+        }
+        found.index_aliases();
+        found
+    }
+
+    /// Every name that stands for another unit, for [`crate::formats::unit::Context::aliases`].
+    pub fn aliases(&self) -> Arc<BTreeSet<String>> {
+        Arc::clone(&self.aliases)
+    }
+
+    /// `aliases` are the loaded unit's `Names`. Those that are on disk are found without them.
+    pub fn locate(
+        &self,
+        unit_name: &str,
+        aliases: &[String],
+        systemd_version: u32,
+    ) -> UnitLocation {
+        let mut location = UnitLocation::default();
+        let fragment = self.fragment(unit_name);
+        let id = fragment
+            .and_then(|path| id_of(unit_name, path))
+            .unwrap_or_else(|| unit_name.to_owned());
+        let Some(name) = UnitName::parse(&id) else { return location };
+        if let Some((path, masked)) = fragment.and_then(|path| Some((path, self.is_mask(path)?))) {
+            (location.fragment, location.masked) = (Some(path.to_owned()), masked);
+        }
+
+        let mut others = self.names_on_disk(name, fragment);
+        others.extend(aliases.iter().cloned());
+        others.remove(&id);
+        let names =
+            std::iter::once(name).chain(others.iter().filter_map(|other| UnitName::parse(other)));
+        let mut groups: Vec<_> = names.map(|name| directory_names(name, systemd_version)).collect();
+        // RHEL 8 has `service.d` in its 239.
+        groups.extend((systemd_version >= 239).then(|| vec![name.kind.to_owned()]));
+
+        let mut by_file_name = BTreeMap::new();
+        for directory in groups.iter().flat_map(|group| self.directories_named(group)) {
+            if directory.is_relative_link && systemd_version >= 250 {
+                let why = "systemd does not follow a relative link to a drop-in directory; make it absolute";
+                location.passed_over.push((directory.path.clone(), why.to_owned()));
+                continue;
+            }
+            if location.directories.contains(&directory.real_path) {
+                continue;
+            }
+            location.directories.push(directory.real_path.clone());
+            for file in &directory.files {
+                let path = directory.real_path.join(file);
+                if misnamed::is_drop_in(file) {
+                    by_file_name.entry(file).or_insert(path);
+                } else if let Some(why) = misnamed::wrong_suffix(file, &directory.files) {
+                    location.passed_over.push((path, why));
+                }
+            }
+        }
+        location.drop_ins = by_file_name.into_values().collect();
+
+        for directory in self.misnamed.get(&id).into_iter().flatten() {
+            if location.directories.contains(&directory.real_path) {
+                continue;
+            }
+            location.directories.push(directory.real_path.clone());
+            if directory.files.iter().any(|file| misnamed::is_drop_in(file)) {
+                let why = format!("systemd looks for drop-ins only in a directory named {id}.d");
+                location.passed_over.push((directory.path.clone(), why));
+            }
+        }
+        location
+    }
+
+    /// Where a path of the scanned machine can be opened from here.
+    pub fn reach(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.under_root(&self.resolve(path)?))
+    }
+
+    fn under_root(&self, path: &Path) -> PathBuf {
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// Resolves links without leaving the root. The path need not exist.
+    fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        let mut links_left = MAX_LINKS;
+        self.walk(PathBuf::from("/"), path, &mut links_left)
+    }
+
+    fn walk(&self, mut at: PathBuf, path: &Path, links_left: &mut usize) -> Option<PathBuf> {
+        for component in path.components() {
+            if component == Component::ParentDir {
+                at.pop();
+                continue;
+            }
+            at.push(component);
+            if let (Component::Normal(_), Ok(target)) =
+                (component, fs::read_link(self.under_root(&at)))
+            {
+                *links_left = links_left.checked_sub(1)?;
+                at.pop();
+                at = self.walk(at, &target, links_left)?;
+            }
+        }
+        Some(at)
+    }
+
+    fn list(&self, directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+        self.reach(directory)
+            .and_then(|path| fs::read_dir(path).ok())
+            .into_iter()
+            .flatten()
+            .flatten()
+    }
+
+    /// `None` if there is nothing to open.
+    fn is_mask(&self, fragment: &Path) -> Option<bool> {
+        let real_path = self.resolve(fragment)?;
+        if real_path == Path::new("/dev/null") {
+            return Some(true);
+        }
+        let metadata = fs::metadata(self.under_root(&real_path)).ok()?;
+        Some(metadata.file_type().is_char_device() || (metadata.is_file() && metadata.len() == 0))
+    }
+
+    /// A link into the search path is an alias. Any other link is the unit's file.
+    fn link(
+        &self,
+        name: &str,
+        path: PathBuf,
+        target: &Path,
+        search_path: &[PathBuf],
+    ) -> Option<Entry> {
+        let directory = self.resolve(target.parent()?)?;
+        if !search_path.iter().any(|searched| directory.starts_with(searched)) {
+            return Some(Entry::File(path));
+        }
+        let target = target.file_name()?.to_str()?;
+        let (from, to) = (UnitName::parse(name)?, UnitName::parse(target)?);
+        let forms_match =
+            from.instance == to.instance || (from.instance.is_some() && to.is_template());
+        (from != to && from.kind == to.kind && forms_match).then(|| Entry::Alias(target.to_owned()))
+    }
+
+    fn add_directory(&mut self, rank: usize, name: &str, path: PathBuf, target: Option<PathBuf>) {
+        let meant = misnamed::service_meant_by(name);
+        let Some(key) = meant.clone().or_else(|| name.strip_suffix(".d").map(str::to_owned)) else {
+            return;
+        };
+        let Some(real_path) = self.resolve(&path).filter(|real| self.under_root(real).is_dir())
+        else {
+            return;
+        };
+        let files = self.list(&real_path).map(|entry| entry.file_name()).collect();
+        let is_relative_link =
+            target.is_some_and(|target| !self.reach(&target).is_some_and(|path| path.is_dir()));
+        let index = if meant.is_some() { &mut self.misnamed } else { &mut self.drop_ins };
+        index.entry(key).or_default().push(DropInDirectory {
+            rank,
+            path,
+            real_path,
+            files,
+            is_relative_link,
+        });
+    }
+
+    fn index_aliases(&mut self) {
+        let is_alias = |(_, entry): &(&String, &Entry)| matches!(entry, Entry::Alias(_));
+        let aliases: BTreeSet<_> =
+            self.units.iter().filter(is_alias).map(|(name, _)| name.clone()).collect();
+        for alias in &aliases {
+            let fragment = self.fragment(alias).filter(|path| self.is_mask(path) == Some(false));
+            if let Some(id) = fragment.and_then(|path| id_of(alias, path)) {
+                self.other_names.entry(id).or_default().push(alias.clone());
+            }
+        }
+        self.aliases = Arc::new(aliases);
+    }
+
+    fn fragment(&self, name: &str) -> Option<&Path> {
+        let template = |name: &str| self.units.get(&UnitName::parse(name)?.template()?.to_string());
+        let follow = |first| {
+            let next = |entry: &&Entry| match entry {
+                Entry::Alias(target) => self.units.get(target).or_else(|| template(target)),
+                Entry::File(_) => None,
+            };
+            std::iter::successors(first, next).take(MAX_ALIAS_STEPS).find_map(|entry| match entry {
+                Entry::File(path) => Some(path.as_path()),
+                Entry::Alias(_) => None,
+            })
+        };
+        follow(self.units.get(name)).or_else(|| follow(template(name)))
+    }
+
+    fn names_on_disk(&self, name: UnitName, fragment: Option<&Path>) -> BTreeSet<String> {
+        let of = |name: UnitName| self.other_names.get(&name.to_string()).into_iter().flatten();
+        let through_template = name.template().into_iter().flat_map(of).filter_map(|alias| {
+            let alias = UnitName { instance: name.instance, ..UnitName::parse(alias)? }.to_string();
+            (self.fragment(&alias) == fragment).then_some(alias)
+        });
+        of(name).cloned().chain(through_template).collect()
+    }
+
+    /// By search directory first, and within one in the order of `names`.
+    fn directories_named(&self, names: &[String]) -> Vec<&DropInDirectory> {
+        let mut directories: Vec<_> =
+            names.iter().filter_map(|name| self.drop_ins.get(name)).flatten().collect();
+        directories.sort_by_key(|directory| directory.rank);
+        directories
+    }
+}
+
+/// The name under which systemd loads `name`, given the file that it leads to.
+fn id_of(name: &str, fragment: &Path) -> Option<String> {
+    let file = UnitName::parse(fragment.file_name()?.to_str()?)?;
+    Some(UnitName { instance: UnitName::parse(name)?.instance, ..file }.to_string())
+}
+
+/// The names whose `.d` directories apply to a unit, strongest first.
+fn directory_names(name: UnitName, version: u32) -> Vec<String> {
+    let dashes = name
+        .prefix
+        .rmatch_indices('-')
+        .filter(|(at, _)| version >= 239 && *at > 0 && at + 1 < name.prefix.len());
+    let shorter: Vec<_> = dashes.filter_map(|(at, _)| name.prefix.get(..=at)).collect();
+    let mut names = vec![name];
+    names.extend(name.template());
+    names.extend(shorter.iter().map(|prefix| UnitName { prefix, instance: None, ..name }));
+    if name.template().is_some() {
+        for prefix in shorter {
+            let name = UnitName { prefix, ..name };
+            names.extend(std::iter::once(name).chain(name.template()));
+        }
+    }
+    names.iter().map(UnitName::to_string).collect()
+}
