@@ -1,12 +1,15 @@
 //! Parsers. Each reads text as the program that owns the format does, and none does I/O.
 
 pub mod certificate;
+pub mod container_log;
 pub mod env_file;
 mod excerpt;
 pub mod kubeconfig;
 pub mod kubelet_config;
 pub mod kubelet_flags;
+pub mod log_line;
 pub mod manifest;
+pub mod messages;
 mod origin;
 mod quantity;
 pub mod settings;

@@ -1,0 +1,182 @@
+//! One message as a program wrote it: klog, JSON, logfmt, `Error: ...` or plain text.
+
+mod fields;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+
+use jiff::{Timestamp, civil};
+use serde::{Deserialize, Serialize};
+
+pub(super) use fields::unquote;
+
+/// The rest of a longer line is ignored.
+pub const MAX_BYTES: usize = 64 << 10;
+/// How much a collector or pager may have put before the program's own text.
+const MAX_PREFIX: usize = 300;
+
+pub type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogLine<'a> {
+    pub form: Form,
+    /// What came before the program's own text, such as a syslog header.
+    pub prefix: Cow<'a, str>,
+    pub level: Option<Level>,
+    pub time: Option<Time>,
+    pub message: Cow<'a, str>,
+    /// Unquoted once. In JSON an object reference becomes `namespace/name`, as it is in klog.
+    pub fields: Fields<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Form {
+    Klog,
+    Json,
+    Logfmt,
+    /// `Error: ...`, the last words of a Go command.
+    CommandError,
+    /// An indented line: part of the value or stack dump above it.
+    Continuation,
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+    Fatal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Time {
+    Exact(Timestamp),
+    /// klog writes local time, without the year.
+    Civil {
+        month: i8,
+        day: i8,
+        time: civil::Time,
+    },
+}
+
+pub fn parse(text: &str) -> LogLine<'_> {
+    let text = text.get(..text.floor_char_boundary(MAX_BYTES)).unwrap_or(text).trim_end();
+    // Whatever follows the first quote may be somebody else's text, headers and all.
+    let head = text.get(..text.floor_char_boundary(MAX_PREFIX)).unwrap_or(text);
+    let head = head.split('"').next().unwrap_or(head);
+    let after_tag = head.find("]: ").and_then(|tag| text.split_at_checked(tag + 3));
+    let untagged = after_tag.filter(|(prefix, _)| !prefix.contains(".go:"));
+    let (prefix, own) = untagged.unwrap_or(("", text));
+    // journalctl shows a tab as eight spaces.
+    if [text, own].iter().any(|text| text.starts_with('\t') || text.starts_with("        ")) {
+        return LogLine::new(Form::Continuation, prefix, own.trim_start());
+    }
+    klog(text, head).or_else(|| json(text, head)).or_else(|| logfmt(text, head)).unwrap_or_else(
+        || match own.strip_prefix("Error: ") {
+            Some(message) => LogLine {
+                level: Some(Level::Fatal),
+                ..LogLine::new(Form::CommandError, prefix, message)
+            },
+            None => LogLine::new(Form::Plain, prefix, own),
+        },
+    )
+}
+
+impl<'a> LogLine<'a> {
+    fn new(form: Form, prefix: &'a str, message: &'a str) -> Self {
+        let (prefix, message) = (prefix.into(), message.into());
+        Self { form, prefix, level: None, time: None, message, fields: Vec::new() }
+    }
+
+    pub fn field(&self, key: &str) -> Option<&str> {
+        self.fields.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_ref())
+    }
+
+    /// The error that the line reports, under klog's name for it or logrus' and zap's.
+    pub fn error(&self) -> Option<&str> {
+        self.field("err").or_else(|| self.field("error"))
+    }
+
+    /// A line whose message, level and time are among its fields.
+    fn from_fields(form: Form, prefix: &'a str, mut fields: Fields<'a>) -> Option<Self> {
+        let mut take = |keys: &[&str]| {
+            let index = fields.iter().position(|(key, _)| keys.contains(&key.as_ref()))?;
+            Some(fields.remove(index).1)
+        };
+        let message = take(&["msg"]).or_else(|| take(&["message"]))?;
+        let time = take(&["ts", "time"]).and_then(|text| exact_time(&text)).map(Time::Exact);
+        let level = match take(&["level"]) {
+            Some(name) => level_named(&name),
+            // kubelet's JSON gives a verbosity to everything but errors.
+            None if take(&["v"]).is_some() => Some(Level::Info),
+            None => take(&["caller"]).map(|_| Level::Error),
+        };
+        Some(Self { form, prefix: prefix.into(), level, time, message, fields })
+    }
+}
+
+fn level_named(name: &str) -> Option<Level> {
+    match name.to_ascii_lowercase().as_str() {
+        "trace" | "debug" | "info" => Some(Level::Info),
+        "warn" | "warning" => Some(Level::Warning),
+        "error" | "dpanic" => Some(Level::Error),
+        "fatal" | "panic" | "critical" => Some(Level::Fatal),
+        _ => None,
+    }
+}
+
+/// RFC 3339, or a number: milliseconds from kubelet, seconds from zap.
+fn exact_time(text: &str) -> Option<Timestamp> {
+    const SECONDS_END_BEFORE: f64 = 1e11;
+    let Ok(number) = text.parse::<f64>() else { return text.parse().ok() };
+    let micros = if number < SECONDS_END_BEFORE { number * 1e6 } else { number * 1e3 };
+    Timestamp::from_microsecond(micros.round() as i64).ok()
+}
+
+/// `Lmmdd hh:mm:ss.uuuuuu pid file.go:line] message`, whose start may have been cut off.
+fn klog<'a>(text: &'a str, head: &'a str) -> Option<LogLine<'a>> {
+    let (header, _) = head.match_indices("] ").find_map(|(end, _)| {
+        let numbered = head.get(..end)?.trim_end_matches(|c: char| c.is_ascii_digit());
+        numbered.ends_with(".go:").then(|| head.split_at_checked(end))?
+    })?;
+    let body = text.get(header.len() + 2..)?;
+    let mut line = LogLine::new(Form::Klog, header, body);
+    if let Some((prefix, level, time)) = klog_header(header) {
+        (line.prefix, line.level, line.time) = (prefix.into(), Some(level), Some(time));
+    }
+    if let Some((message, rest)) = unquote(body)
+        && (rest.is_empty() || rest.starts_with(' ') && rest.contains('='))
+    {
+        (line.message, line.fields) = (message, fields::pairs(rest));
+    }
+    Some(line)
+}
+
+fn klog_header(header: &str) -> Option<(&str, Level, Time)> {
+    let (rest, _file) = header.rsplit_once(' ')?;
+    let (rest, _pid) = rest.trim_end().rsplit_once(' ')?;
+    let (rest, clock) = rest.trim_end().rsplit_once(' ')?;
+    let (prefix, stamp) = rest.split_at_checked(rest.len().checked_sub(5)?)?;
+    let level = match stamp.get(..1)? {
+        "I" => Level::Info,
+        "W" => Level::Warning,
+        "E" => Level::Error,
+        "F" => Level::Fatal,
+        _ => return None,
+    };
+    let (month, day) = (stamp.get(1..3)?.parse().ok()?, stamp.get(3..)?.parse().ok()?);
+    Some((prefix, level, Time::Civil { month, day, time: clock.parse().ok()? }))
+}
+
+fn json<'a>(text: &'a str, head: &'a str) -> Option<LogLine<'a>> {
+    let prefix = head.strip_suffix('{')?;
+    LogLine::from_fields(Form::Json, prefix, fields::members(text.get(prefix.len()..)?))
+}
+
+fn logfmt<'a>(text: &'a str, head: &'a str) -> Option<LogLine<'a>> {
+    let (prefix, own) =
+        text.split_at_checked(head.find("time=").or_else(|| head.find("level="))?)?;
+    LogLine::from_fields(Form::Logfmt, prefix, fields::pairs(own))
+}
