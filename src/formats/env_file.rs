@@ -219,3 +219,50 @@ impl Scanner<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn values(text: &str, version: u32) -> Vec<String> {
+        let file = read(Path::new("env"), text.as_bytes(), version);
+        file.variables
+            .iter()
+            .map(|(name, value, origin)| format!("{}:{name}={value}", origin.line))
+            .collect()
+    }
+
+    #[test]
+    fn reads_quotes_continuations_and_line_numbers() {
+        let text = "# note\r\nA = one two \r\nB=\"x\ny\\$\"\nC=a\\\nb 'c'\nD=";
+        assert_eq!(values(text, 257), ["2:A=one two", "3:B=x\ny$", "5:C=ab 'c'", "7:D="]);
+    }
+
+    #[test]
+    fn a_comment_continues_only_on_older_versions() {
+        assert_eq!(values("# note \\\nA=1", 252), [""; 0]);
+        assert_eq!(values("# note \\\nA=1", 257), ["2:A=1"]);
+    }
+
+    #[test]
+    fn slips_come_with_their_fix() {
+        for (bytes, fix, rejected) in [
+            (&b"export A=1"[..], "remove export", false),
+            (b"\xef\xbb\xbfA=1", "without a BOM", false),
+            (b"A=1 # note", "move the comment", false),
+            (b"A=\"1\nB=2", "close the quote", false),
+            (b"--v=2", "NAME=value", false),
+            (b"set -e", "NAME=value", false),
+            (b"# note \\\nA=1", "remove the backslash", false),
+            (b"A=\xe9", "UTF-8", true),
+            (b"A\0=\0", "UTF-8", true),
+        ] {
+            let file = read(Path::new("env"), bytes, 252);
+            let [ignored] = file.ignored.as_slice() else { panic!("{file:?}") };
+            assert!(
+                ignored.fix.contains(fix) && ignored.origin.line == 1 && file.rejected == rejected,
+                "{file:?}"
+            );
+        }
+    }
+}

@@ -1,6 +1,8 @@
 //! Finds a unit's file and drop-ins as systemd does. Reads directories and links, never content.
 
 mod misnamed;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -38,7 +40,7 @@ pub struct UnitDirectories {
     units: HashMap<String, Entry>,
     /// The other names of a unit or a template.
     other_names: HashMap<String, Vec<String>>,
-    aliases: Arc<BTreeSet<String>>,
+    aliases: Arc<BTreeMap<String, String>>,
     /// Drop-in directories by the name before `.d`.
     drop_ins: HashMap<String, Vec<DropInDirectory>>,
     /// Directories that systemd does not know, by the service that they seem to be for.
@@ -103,7 +105,7 @@ impl UnitDirectories {
     }
 
     /// Every name that stands for another unit, for [`crate::formats::unit::Context::aliases`].
-    pub fn aliases(&self) -> Arc<BTreeSet<String>> {
+    pub fn aliases(&self) -> Arc<BTreeMap<String, String>> {
         Arc::clone(&self.aliases)
     }
 
@@ -121,7 +123,9 @@ impl UnitDirectories {
             .unwrap_or_else(|| unit_name.to_owned());
         let Some(name) = UnitName::parse(&id) else { return location };
         if let Some((path, masked)) = fragment.and_then(|path| Some((path, self.is_mask(path)?))) {
-            (location.fragment, location.masked) = (Some(path.to_owned()), masked);
+            let target = (systemd_version < 248).then(|| self.link_target(path)).flatten();
+            (location.fragment, location.masked) =
+                (target.or_else(|| Some(path.to_owned())), masked);
         }
 
         let mut others = self.names_on_disk(name, fragment);
@@ -219,6 +223,14 @@ impl UnitDirectories {
         Some(metadata.file_type().is_char_device() || (metadata.is_file() && metadata.len() == 0))
     }
 
+    /// Where a link points, which is what older versions show as the path of a linked unit.
+    fn link_target(&self, link: &Path) -> Option<PathBuf> {
+        let directory = self.resolve(link.parent()?)?;
+        let target = directory
+            .join(fs::read_link(self.under_root(&directory.join(link.file_name()?))).ok()?);
+        Some(self.resolve(target.parent()?)?.join(target.file_name()?))
+    }
+
     /// A link into the search path is an alias. Any other link is the unit's file.
     fn link(
         &self,
@@ -261,14 +273,15 @@ impl UnitDirectories {
     }
 
     fn index_aliases(&mut self) {
-        let is_alias = |(_, entry): &(&String, &Entry)| matches!(entry, Entry::Alias(_));
-        let aliases: BTreeSet<_> =
-            self.units.iter().filter(is_alias).map(|(name, _)| name.clone()).collect();
-        for alias in &aliases {
+        let mut aliases = BTreeMap::new();
+        for (alias, entry) in &self.units {
+            let Entry::Alias(target) = entry else { continue };
             let fragment = self.fragment(alias).filter(|path| self.is_mask(path) == Some(false));
-            if let Some(id) = fragment.and_then(|path| id_of(alias, path)) {
-                self.other_names.entry(id).or_default().push(alias.clone());
+            let id = fragment.and_then(|path| id_of(alias, path));
+            if let Some(id) = &id {
+                self.other_names.entry(id.clone()).or_default().push(alias.clone());
             }
+            aliases.insert(alias.clone(), id.unwrap_or_else(|| target.clone()));
         }
         self.aliases = Arc::new(aliases);
     }

@@ -11,11 +11,13 @@ mod reader;
 mod scalars;
 pub mod spawn;
 mod specifiers;
+#[cfg(test)]
+mod tests;
 mod values;
 mod verify;
 mod words;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -44,9 +46,9 @@ pub struct Context {
     pub machine_id: Option<String>,
     pub boot_id: Option<String>,
     pub kernel_release: Option<String>,
-    /// Every name on the machine that stands for another unit. systemd shows a dependency on one
-    /// under that unit's name, so without this no dependency is compared with the loaded unit.
-    pub aliases: Option<Arc<BTreeSet<String>>>,
+    /// Every alias on the machine, with the unit that it stands for. systemd shows a dependency on
+    /// an alias under that unit's name, so without this no dependency is compared with a loaded one.
+    pub aliases: Option<Arc<BTreeMap<String, String>>>,
 }
 
 /// The effective value of a key or a variable.

@@ -53,6 +53,10 @@ fn meaning(context: &Context, letter: char) -> Option<String> {
         return None;
     }
     let name = UnitName::parse(&context.unit_name)?;
+    // systemd fills these in from whichever of the unit's names it happened to load first.
+    if "nNpPjJfd".contains(letter) && has_alias(context, name) {
+        return None;
+    }
     let instance = name.instance.unwrap_or_default();
     let last_component = name.prefix.rsplit('-').next()?;
     let text = match letter {
@@ -85,6 +89,12 @@ fn meaning(context: &Context, letter: char) -> Option<String> {
         _ => return None,
     };
     Some(text.to_owned())
+}
+
+fn has_alias(context: &Context, name: UnitName) -> bool {
+    let template = name.template().map(|template| template.to_string());
+    let mut targets = context.aliases.iter().flat_map(|aliases| aliases.values());
+    targets.any(|target| *target == context.unit_name || Some(target) == template.as_ref())
 }
 
 /// Undoes `systemd-escape`.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 
 use crate::formats::spelling::nearest;
+use crate::formats::unit::name::KINDS;
 
 /// Endings that people give a drop-in by mistake, besides misspellings of `conf`.
 const WRONG_SUFFIXES: [&str; 8] =
@@ -29,17 +30,20 @@ pub fn wrong_suffix(file: &OsStr, siblings: &BTreeSet<OsString>) -> Option<Strin
     };
     let is_misspelt =
         suffix.trim().chars().all(char::is_alphabetic) && nearest(suffix, ["conf"]).is_some();
+    // `sed -i` and vim make such files for a moment.
+    let is_scratch = (name.starts_with("sed") && name.len() == 9) || name.parse::<u32>().is_ok();
     let is_wrong = suffix.is_empty() || is_misspelt || WRONG_SUFFIXES.contains(&suffix);
     let proper = format!("{}.conf", stem.trim_end_matches(".conf"));
     let is_dated = name.matches(|c: char| c.is_ascii_digit()).count() >= 6;
     let is_parked = name
         .split(|c: char| !c.is_alphabetic())
         .any(|word| NOT_MEANT.split_whitespace().any(|sign| sign.eq_ignore_ascii_case(word)));
-    // `10-env` is numbered like a drop-in, whereas `env` is more likely an environment file.
+    // `10-env.cfg` is numbered like a drop-in, whereas `env.cfg` may be an environment file.
     let is_numbered_env = name.starts_with(|c: char| c.is_ascii_digit())
         && stem.ends_with("-env")
         && !suffix.is_empty();
     (is_wrong
+        && !is_scratch
         && !is_dated
         && (!is_parked || is_numbered_env)
         && !siblings.contains(OsStr::new(&proper)))
@@ -49,9 +53,7 @@ pub fn wrong_suffix(file: &OsStr, siblings: &BTreeSet<OsString>) -> Option<Strin
 /// The service that a directory such as `kubelet.d` or `kubelet.services.d` was meant for.
 pub fn service_meant_by(directory: &str) -> Option<String> {
     if directory.ends_with(".service.d")
-        || crate::formats::unit::name::KINDS
-            .iter()
-            .any(|kind| directory.strip_suffix(".d") == Some(kind))
+        || KINDS.iter().any(|kind| directory.strip_suffix(".d") == Some(kind))
     {
         return None;
     }

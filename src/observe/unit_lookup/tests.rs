@@ -1,0 +1,112 @@
+use std::os::unix::fs::symlink;
+
+use super::*;
+
+/// Each entry is a file, or a link written as `path -> target`.
+fn locate(entries: &[&str], name: &str) -> UnitLocation {
+    let root = tempfile::tempdir().unwrap();
+    for entry in entries {
+        let (path, target) = entry.split_once(" -> ").map_or((*entry, None), |(p, t)| (p, Some(t)));
+        let path = root.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        match target {
+            Some(target) => symlink(target, path).unwrap(),
+            None => fs::write(path, "[Service]\n").unwrap(),
+        }
+    }
+    UnitDirectories::scan_under(root.path(), &["/etc".into(), "/lib".into()]).locate(name, &[], 257)
+}
+
+#[test]
+fn only_drop_ins_are_spelt_with_links_resolved() {
+    let entries = [
+        "lib -> usr/lib",
+        "usr/lib/a.service",
+        "usr/lib/a.service.d/1.conf",
+        "usr/lib/a.service.d/2.conf",
+        "etc/a.service.d/2.conf",
+    ];
+    let location = locate(&entries, "a.service");
+    assert_eq!(location.fragment, Some("/lib/a.service".into()));
+    assert_eq!(
+        location.drop_ins,
+        ["/usr/lib/a.service.d/1.conf", "/etc/a.service.d/2.conf"].map(PathBuf::from)
+    );
+    assert_eq!(
+        location.directories,
+        ["/etc/a.service.d", "/usr/lib/a.service.d"].map(PathBuf::from)
+    );
+}
+
+#[test]
+fn loops_of_links_lead_nowhere() {
+    let entries = [
+        "etc/a.service -> b.service",
+        "etc/b.service -> a.service",
+        "etc/a.service.d -> a.service.d",
+    ];
+    assert_eq!(locate(&entries, "a.service"), UnitLocation::default());
+}
+
+#[test]
+fn a_fifo_is_listed_and_never_opened() {
+    let root = tempfile::tempdir().unwrap();
+    fs::create_dir(root.path().join("a.service.d")).unwrap();
+    for name in ["a.service", "a.service.d/1.conf", "service.d"] {
+        rustix::fs::mkfifoat(rustix::fs::CWD, root.path().join(name), rustix::fs::Mode::RWXU)
+            .unwrap();
+    }
+    let location = UnitDirectories::scan(&[root.path().to_owned()]).locate("a.service", &[], 257);
+    assert_eq!((location.fragment, location.drop_ins.len()), (None, 1));
+}
+
+#[test]
+fn a_wrong_suffix_is_passed_over_and_a_backup_is_not() {
+    let count = |file| {
+        locate(&[&format!("etc/a.service.d/{file}"), "etc/a.service.d/kept.conf"], "a.service")
+            .passed_over
+            .len()
+    };
+    for file in [
+        "10-x.cfg",
+        "override",
+        "10-x.conf.txt",
+        "10-x.CONF",
+        "10-x.conf ",
+        "10-x.cnof",
+        "10-env.cfg",
+    ] {
+        assert_eq!(count(file), 1, "{file}");
+    }
+    let parked = "x.conf.bak x.conf~ x.conf.orig x.old x.conf.disabled x.conf.rpmnew x.conf.rpmsave x.conf.dpkg-dist \
+                  x.conf.20240101 override-2024-01-01 override_bak x.conf1 .x.conf .x.swp README README.md notes.txt \
+                  kubelet.env kubelet-env kept.cfg sedAb12Cd 4913";
+    for file in parked.split_whitespace() {
+        assert_eq!(count(file), 0, "{file}");
+    }
+}
+
+#[test]
+fn a_misnamed_directory_is_passed_over() {
+    let count = |directory| {
+        locate(&[&format!("etc/{directory}/1.conf")], "kubelet.service").passed_over.len()
+    };
+    for directory in [
+        "kubelet.d",
+        "kubelet.services.d",
+        "kubelet.serivce.d",
+        "kubelet.service.D",
+        "kubelet.conf.d",
+    ] {
+        assert_eq!(count(directory), 1, "{directory}");
+    }
+    for directory in [
+        "kubelet.service.d",
+        "kubelet.service.d.bak",
+        "kubelet.socket.d",
+        "kubelet.device.d",
+        "other.d",
+    ] {
+        assert_eq!(count(directory), 0, "{directory}");
+    }
+}
