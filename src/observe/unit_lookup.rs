@@ -128,7 +128,7 @@ impl UnitDirectories {
                 (target.or_else(|| Some(path.to_owned())), masked);
         }
 
-        let mut others = self.names_on_disk(name, fragment);
+        let mut others = self.names_on_disk(name, fragment, systemd_version);
         others.extend(aliases.iter().cloned());
         others.remove(&id);
         let names =
@@ -301,13 +301,21 @@ impl UnitDirectories {
         follow(self.units.get(name)).or_else(|| follow(template(name)))
     }
 
-    fn names_on_disk(&self, name: UnitName, fragment: Option<&Path>) -> BTreeSet<String> {
+    fn names_on_disk(
+        &self,
+        name: UnitName,
+        fragment: Option<&Path>,
+        version: u32,
+    ) -> BTreeSet<String> {
         let of = |name: UnitName| self.other_names.get(&name.to_string()).into_iter().flatten();
         let through_template = name.template().into_iter().flat_map(of).filter_map(|alias| {
             let alias = UnitName { instance: name.instance, ..UnitName::parse(alias)? }.to_string();
             (self.fragment(&alias) == fragment).then_some(alias)
         });
-        of(name).cloned().chain(through_template).collect()
+        // Older versions overlook a link from one instance to a template, unless asked for by it.
+        let is_overlooked =
+            version < 252 && fragment.is_some_and(|path| !path.ends_with(name.to_string()));
+        of(name).filter(|_| !is_overlooked).cloned().chain(through_template).collect()
     }
 
     /// By search directory first, and within one in the order of `names`.

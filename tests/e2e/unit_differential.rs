@@ -132,7 +132,11 @@ impl<'a> Machine<'a> {
     fn load<'n>(&self, names: impl Iterator<Item = &'n str>) -> Vec<Unit> {
         let names: Vec<_> = names.collect();
         let unit = |(name, properties): (&&str, Properties)| {
-            let location = self.directories.locate(name, &[], self.context.systemd_version);
+            let location = self.directories.locate(
+                name,
+                loaded::texts(&properties, "Names"),
+                self.context.systemd_version,
+            );
             let paths = location.fragment.iter().chain(&location.drop_ins);
             let contents: Vec<_> =
                 paths.map(|path| (path, self.read(path).unwrap_or_default())).collect();
@@ -153,7 +157,11 @@ impl<'a> Machine<'a> {
 
     fn loading_faults(&self, unit: &Unit) -> Vec<String> {
         let Unit { name, properties, definition } = unit;
-        let location = self.directories.locate(name, &[], self.context.systemd_version);
+        let location = self.directories.locate(
+            name,
+            loaded::texts(properties, "Names"),
+            self.context.systemd_version,
+        );
         let mut faults = Vec::new();
         let fragment = location.fragment.clone().unwrap_or_default();
         if fragment != Path::new(text(properties, "FragmentPath"))

@@ -1,6 +1,6 @@
 //! What systemd concludes from a service as a whole, once its files are read.
 
-use super::{Definition, Refusal, Setting};
+use super::{Definition, Refusal, Setting, scalars, values};
 use crate::formats::Origin;
 
 /// Fills in `Type=` where it is not written and is not `simple`.
@@ -75,7 +75,10 @@ pub fn refusal(definition: &Definition, version: u32, top: &Origin) -> Option<Re
             "a Type=oneshot service may not restart after it succeeds",
             "write Restart=on-failure, or change Type=",
         )
-    } else if oneshot && version <= 252 && has("RestartForceExitStatus") {
+    } else if oneshot
+        && version <= 252
+        && definition.effective("RestartForceExitStatus").is_some_and(names_a_status)
+    {
         blame(
             "RestartForceExitStatus",
             "a Type=oneshot service may not have RestartForceExitStatus=",
@@ -113,4 +116,10 @@ pub fn refusal(definition: &Definition, version: u32, top: &Origin) -> Option<Re
     } else {
         None
     }
+}
+
+fn names_a_status(list: &str) -> bool {
+    list.split(' ').any(|word| {
+        scalars::count(word).is_some_and(|code| code <= 255) || values::signal(word).is_some()
+    })
 }

@@ -110,3 +110,13 @@ fn a_misnamed_directory_is_passed_over() {
         assert_eq!(count(directory), 0, "{directory}");
     }
 }
+
+#[test]
+fn an_alias_on_disk_brings_its_drop_ins() {
+    let entries =
+        ["lib/a@.service", "etc/b@.service -> /lib/a@.service", "etc/b@x.service.d/1.conf"];
+    assert_eq!(
+        locate(&entries, "a@x.service").drop_ins,
+        [PathBuf::from("/etc/b@x.service.d/1.conf")]
+    );
+}

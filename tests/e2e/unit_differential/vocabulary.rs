@@ -72,7 +72,7 @@ pub const SERVICE_SETTINGS: &[(&str, &str)] = &[
     ("UMask", "0022|077|7|999|"),
     ("SyslogIdentifier", "name|%N||two words|%z"),
     ("OOMPolicy", "continue|stop|kill|never"),
-    ("PAMName ExitType RestartForceExitStatus", "cgroup|"),
+    ("PAMName ExitType RestartForceExitStatus", "cgroup|3|"),
     ("LoadCredential", "name:/etc/hostname|"),
     ("Enviroment Description After X-Note WantedBy", "A=b"),
 ];
