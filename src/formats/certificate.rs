@@ -63,3 +63,55 @@ fn decode(block: &str) -> Result<Pem> {
     let parsed = parse_x509_pem(block.as_bytes());
     parsed.map(|(_, pem)| pem).map_err(|error| anyhow!("malformed PEM: {error}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEAF: &str = "\
+-----BEGIN CERTIFICATE-----
+MIIBPDCB4gIUG11D8BWfokMukVhbiSx6d03H9g0wCgYIKoZIzj0EAwIwGzEZMBcG
+A1UEAwwQbjEtY2FAMTc5ODE3NjAwMDAeFw0yNjEyMjUwNTM3MjNaFw0yNzEyMjUw
+NTM3MjNaMCYxDDAKBgNVBAoMA2xhYjEWMBQGA1UEAwwNbjFAMTc5ODE3NjAwMDBZ
+MBMGByqGSM49AgEGCCqGSM49AwEHA0IABM/KloVF115Ts4Rjldnm8o+XMmtiKMdk
+ekO9rPnqaJnoC23bWBYO4E+dKj4Jfg0UnLok+47j63rwDp+L6D4uVYEwCgYIKoZI
+zj0EAwIDSQAwRgIhAKVZld8gq/pPjpMP0LwZX//PrL+bhLTeMfsZcbtis7teAiEA
+xz8Zd6j3xlTUaRiZnbo6rbJMIVwEtobKy5FLw+CUqgk=
+-----END CERTIFICATE-----
+";
+    const AUTHORITY: &str = "\
+-----BEGIN CERTIFICATE-----
+MIIBMzCB2QIUCaKpw+2KuRxC9kTOT0cW7gcPt9gwCgYIKoZIzj0EAwIwGzEZMBcG
+A1UEAwwQbjEtY2FAMTc5ODE3NjAwMDAgFw0yNjEyMjUwNTM3MjNaGA85OTk5MTIz
+MTA1MzcyM1owGzEZMBcGA1UEAwwQbjEtY2FAMTc5ODE3NjAwMDBZMBMGByqGSM49
+AgEGCCqGSM49AwEHA0IABK++E3wsHK13PyQNCCA9V5st5wRhVs52N/eHxWUiM6VR
+Thk4iYVNZwaNAoFwhS/4AbA/RJyyI01zE1Fk9bFBl9owCgYIKoZIzj0EAwIDSQAw
+RgIhAKCpnEjxWR4pQXT28n+Yrtx4XeUbpNGt/S1DHqP5FrLdAiEAz8OnL/fG7P0O
+CWSojh8j3EoYCLaoRK8k0ysz3jz7Phw=
+-----END CERTIFICATE-----
+";
+
+    #[test]
+    fn reads_the_first_certificate_behind_a_key() {
+        let key = "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n";
+        let leaf = read(format!("{key}{LEAF}").replace('\n', "\r\n").as_bytes()).unwrap();
+        assert_eq!(leaf.subject, "O=lab, CN=n1@1798176000");
+        assert_eq!(leaf.not_after.to_string(), "2027-12-25T05:37:23Z");
+        assert!(leaf.fingerprint.starts_with("247191b293cc5a2c"));
+        assert!(!leaf.self_signed);
+    }
+
+    #[test]
+    fn a_root_and_kubelets_own_chain_are_self_signed() {
+        let root = read(AUTHORITY.as_bytes()).unwrap();
+        assert_eq!((root.self_signed, root.not_after), (true, Timestamp::MAX));
+        assert!(read(format!("{LEAF}{AUTHORITY}").as_bytes()).unwrap().self_signed);
+    }
+
+    #[test]
+    fn damage_is_an_error() {
+        for text in ["", &LEAF[..200], &LEAF.replacen("MII", "AAA", 1)] {
+            assert!(read(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+}

@@ -10,7 +10,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::settings::{self, Setting, Settings};
-use super::yaml::{self, Node, SyntaxError, shape};
+use super::yaml::shape::{self, Rejection};
+use super::yaml::{self, Node, SyntaxError};
 use super::{Origin, bounded, excerpt, spelling};
 
 const KIND: &str = "KubeletConfiguration";
@@ -57,17 +58,27 @@ pub struct UnknownKey {
     pub near_miss: Option<String>,
 }
 
+#[derive(PartialEq)]
+enum Role {
+    Main,
+    DropIn,
+}
+
 impl KubeletConfig {
     /// `drop_ins` are in the order in which kubelet applies them.
     pub fn merge(main: Option<(&Path, &[u8])>, drop_ins: &[(&Path, &[u8])]) -> Self {
         let mut config = Self::default();
+        let mut mistyped = BTreeMap::new();
         if let Some((path, bytes)) = main {
-            config.apply(path, bytes);
+            config.apply(path, bytes, Role::Main, &mut mistyped);
             config.resolve_paths(path.parent().unwrap_or(path));
+            config.problems.extend(std::mem::take(&mut mistyped).into_values());
         }
+        // kubelet decodes drop-ins only once they are merged, so a later one can mend an earlier.
         for (path, bytes) in drop_ins {
-            config.apply(path, bytes);
+            config.apply(path, bytes, Role::DropIn, &mut mistyped);
         }
+        config.problems.extend(mistyped.into_values());
         config
     }
 
@@ -83,14 +94,26 @@ impl KubeletConfig {
         self.values.iter().map(|(key, value)| (key.clone(), setting(value))).collect()
     }
 
-    fn apply(&mut self, path: &Path, bytes: &[u8]) {
+    /// `mistyped` holds the fields whose latest value has the wrong type.
+    fn apply(
+        &mut self,
+        path: &Path,
+        bytes: &[u8],
+        role: Role,
+        mistyped: &mut BTreeMap<String, Problem>,
+    ) {
         let text = yaml::decode(bytes.get(..yaml::MAX_BYTES).unwrap_or(bytes));
         let lines: Vec<&str> = text.lines().collect();
         let origin = |line: usize| {
             let text = lines.get(line.saturating_sub(1)).copied().unwrap_or_default();
             Origin { path: path.to_owned(), line, text: bounded(text, MAX_QUOTED_LINE) }
         };
-        let parsed = yaml::parse(bytes).and_then(|root| Ok((settings::from_tree(&root)?, root)));
+        let parsed = yaml::parse(bytes).and_then(|mut root| {
+            if role == Role::DropIn {
+                self.correct_case(&mut root);
+            }
+            Ok((settings::from_tree(&root)?, root))
+        });
         let (settings, root) = match parsed {
             Ok(parsed) => parsed,
             Err(SyntaxError { line, why, certain, .. }) => {
@@ -98,18 +121,39 @@ impl KubeletConfig {
                 return list.push(Problem { origin: origin(line), why });
             }
         };
-        let typed = shape::check_type(&root, KIND, &[API_VERSION]);
-        if typed.is_ok() {
-            self.note_unknown_keys(&root, origin);
+        let problem = |Rejection { line, why, .. }| Problem { origin: origin(line), why };
+        match shape::check_type(&root, KIND, &[API_VERSION]) {
+            Ok(()) => self.note_unknown_keys(&root, origin),
+            Err(rejection) => self.problems.push(problem(rejection)),
         }
-        if let Err(rejection) = typed.and_then(|()| schema::CONFIG.check(&root, "")) {
-            self.problems.push(Problem { origin: origin(rejection.line), why: rejection.why });
+        if let Some((key, entry)) = root.repeated_key().filter(|_| role == Role::DropIn) {
+            let why = format!("`{}` is set twice, which a drop-in may not do", excerpt(key));
+            self.problems.push(Problem { origin: origin(entry.line), why });
+        }
+        for (key, entry) in root.entries() {
+            match schema::CONFIG.check_field(key, &entry.node, "") {
+                Ok(()) => mistyped.remove(key),
+                Err(rejection) => mistyped.insert(key.to_owned(), problem(rejection)),
+            };
         }
         self.clear_replaced("", &root);
         for (key, Setting { value, line }) in settings {
             // An empty map patches nothing.
             if value != "{}" || self.keys_under(&key).is_empty() {
                 self.values.insert(key, Value { text: value, origin: origin(line) });
+            }
+        }
+    }
+
+    /// kubelet decodes merged drop-ins without regard to case, and of two spellings that are both
+    /// set the one that sorts last wins.
+    fn correct_case(&self, root: &mut Node) {
+        let yaml::Value::Map(entries) = &mut root.value else { return };
+        for name in schema::top_level_keys() {
+            let last = entries.keys().rfind(|key| key.eq_ignore_ascii_case(name)).cloned();
+            let wins = last.filter(|key| key.as_str() > name || !self.values.contains_key(name));
+            if let Some(entry) = wins.and_then(|key| entries.remove(&key)) {
+                entries.insert(name.to_owned(), entry);
             }
         }
     }

@@ -42,7 +42,7 @@ fn static_pods(line: &LogLine) -> Option<Message> {
         let (file, error) = unquote(error.strip_prefix("can't process config file ")?)?;
         return rejection(&file, error, true);
     }
-    if let Some(error) = detail(line, &["Failed to delete pod", "Failed deleting pod"]) {
+    if let Some(error) = detail(line, &["Failed to delete pod"]) {
         let skipped = error.ends_with("skipping delete because sources aren't ready yet");
         return skipped.then_some(Message::DeletionSkipped);
     }

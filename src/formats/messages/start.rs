@@ -32,8 +32,8 @@ pub fn recognise(line: &LogLine) -> Option<Message> {
     };
     let cause = if FATAL_ERRORS.iter().any(starts_with) {
         flag(after(&error, "kubelet flag: ").unwrap_or_default())
-            .or_else(|| config(&error, line))
             .or_else(|| environment(&error))
+            .or_else(|| config(&error, line))
             .unwrap_or(StartFailure::Other)
     } else if line.form == Form::Klog && line.level == Some(Level::Fatal) {
         // Up to 1.20 a bad flag is logged bare.

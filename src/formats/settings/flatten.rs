@@ -84,7 +84,10 @@ impl Flattener {
         key: &str,
         words: impl Iterator<Item = (&'a str, usize)>,
     ) -> Done {
-        let is_flag = |word: &str| word.starts_with('-') && word != "-" && word != "--";
+        let is_flag = |word: &str| {
+            word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphabetic)
+        };
+        let is_value = |word: &str| !is_flag(word) && word != "--";
         let mut words = words.peekable();
         let (mut repeats, mut position) = (Repeats::default(), 0);
         let mut flags_before = BTreeSet::new();
@@ -104,7 +107,7 @@ impl Flattener {
             let key = format!("{key}{}", repeats.label(name));
             if let Some(value) = value {
                 self.set(&key, value, line)?;
-            } else if let Some((value, line)) = words.next_if(|(next, _)| !next.starts_with('-')) {
+            } else if let Some((value, line)) = words.next_if(|(next, _)| is_value(next)) {
                 // To a boolean flag, `--a false` and `--a=false` are opposites.
                 self.set(&key, value, line)?;
                 self.set(&format!("{key}.form"), "two words", line)?;

@@ -50,7 +50,10 @@ impl LineStarts {
                     let ((line, column), node) = (self.position(key.span().start), child(item)?);
                     // A section that sets nothing changes nothing.
                     if !matches!(&node.value, Value::Map(inner) if inner.is_empty()) {
-                        entries.insert(key.get_ref().to_string(), Entry { line, column, node });
+                        entries.insert(
+                            key.get_ref().to_string(),
+                            Entry { line, column, repeated: false, node },
+                        );
                     }
                 }
                 Value::Map(entries)

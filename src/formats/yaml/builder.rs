@@ -49,6 +49,9 @@ impl<'a> Builder<'a> {
         }
         let anchor = event.anchor_id();
         let value = match event {
+            Event::Scalar(text, ScalarStyle::Plain, ..) if text.starts_with('?') => {
+                return Err(SyntaxError::doubt(at, "go-yaml may read this `?` as marking a key"));
+            }
             Event::Scalar(text, ScalarStyle::Plain, ..) if !tagged_text => scalar::resolve(&text),
             Event::Scalar(text, ..) => Value::Text(text.into_owned()),
             Event::SequenceStart(..) => self.list(depth + 1)?,
@@ -95,11 +98,11 @@ impl<'a> Builder<'a> {
                 continue;
             }
             let key = key_text(&key)?;
-            let replaces_whole = node.scalar().is_some();
-            let earlier = entries.insert(key, Entry { line: at.0, column: at.1, node });
-            if self.json && earlier.is_some() && !replaces_whole {
+            let repeated = entries.contains_key(&key);
+            if self.json && repeated && node.scalar().is_none() {
                 return Err(SyntaxError::doubt(at, "Go blends the values of a repeated JSON key"));
             }
+            entries.insert(key, Entry { line: at.0, column: at.1, repeated, node });
         }
     }
 }
@@ -162,7 +165,15 @@ fn explain(error: &ScanError, text: &str) -> SyntaxError {
                 .unwrap_or_else(|| SyntaxError::doubt((line, column), error.info()));
         }
         UnknownQuotedScalarEscape => !text.contains("\\'"),
-        UnexpectedEofFlowSequence
+        // An unclosed bracket, unless the colon belongs to an explicit key.
+        InvalidColonPlacement => !text.contains("? ") && !text.contains("?\n"),
+        // go-yaml needs no space between the header and a comment.
+        InvalidBlockScalarHeader => {
+            text.lines().nth(line.saturating_sub(1)).is_some_and(|header| !header.contains('#'))
+        }
+        BlockEntryInFlowCollection
+        | CommentInterceptedScalar
+        | UnexpectedEofFlowSequence
         | UnexpectedEofFlowMapping
         | UnclosedFlowCollection { .. }
         | MismatchedFlowCollectionEnd { .. }
@@ -193,7 +204,13 @@ fn tab_in_indentation(text: &str, from_line: usize) -> Option<SyntaxError> {
         let rest = line.trim_start_matches(' ');
         (rest.starts_with('\t') && !rest.trim().is_empty()).then(|| {
             let at = (number, line.len() - rest.len() + 1);
-            SyntaxError::invalid(at, "a tab is used for indentation; YAML allows only spaces")
+            let why = "a tab is used for indentation; YAML allows only spaces";
+            // Between brackets go-yaml takes most tabs.
+            let count = |marks: [char; 2]| -> usize {
+                text.lines().take(number - 1).map(|line| line.matches(marks).count()).sum()
+            };
+            let certain = count(['[', '{']) <= count([']', '}']);
+            SyntaxError { certain, ..SyntaxError::invalid(at, why) }
         })
     })
 }

@@ -44,6 +44,8 @@ pub enum Value {
 pub struct Entry {
     pub line: usize,
     pub column: usize,
+    /// The key replaces an earlier one of the same map.
+    pub repeated: bool,
     pub node: Node,
 }
 
@@ -156,6 +158,16 @@ impl Node {
             _ => None,
         };
         entries.into_iter().flatten().map(|(key, entry)| (key.as_str(), entry))
+    }
+
+    /// A key at any depth that is written twice in one map.
+    pub fn repeated_key(&self) -> Option<(&str, &Entry)> {
+        match &self.value {
+            Value::List(items) => items.iter().find_map(Node::repeated_key),
+            _ => self.entries().find_map(|(key, entry)| {
+                if entry.repeated { Some((key, entry)) } else { entry.node.repeated_key() }
+            }),
+        }
     }
 
     /// A scalar in its one canonical spelling.

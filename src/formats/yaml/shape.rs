@@ -53,10 +53,6 @@ pub enum Shape {
 impl Shape {
     /// The first value under `node` that Go could not decode. `path` names `node`.
     pub fn check(&self, node: &Node, path: &str) -> Result<(), Rejection> {
-        let below = |key: &str| match path {
-            "" => excerpt(key),
-            _ => format!("{path}.{}", excerpt(key)),
-        };
         match (self, &node.value) {
             (_, Value::Null)
             | (Self::Text | Self::IntOrText, Value::Text(_))
@@ -69,15 +65,25 @@ impl Shape {
             (Self::List(shape), Value::List(items)) => (0..)
                 .zip(items)
                 .try_for_each(|(index, item)| shape.check(item, &format!("{path}[{index}]"))),
-            (Self::Map(shape), Value::Map(_)) => {
-                node.entries().try_for_each(|(key, entry)| shape.check(&entry.node, &below(key)))
+            (Self::Map(_) | Self::Object(_), Value::Map(_)) => {
+                node.entries().try_for_each(|(key, entry)| self.check_field(key, &entry.node, path))
             }
-            (Self::Object(rows), Value::Map(_)) => node.entries().try_for_each(|(key, entry)| {
-                let row = rows.iter().find(|(names, _)| names.split(' ').any(|name| name == key));
-                row.map_or(Ok(()), |(_, shape)| shape.check(&entry.node, &below(key)))
-            }),
             _ => Err(self.mismatch(node, path)),
         }
+    }
+
+    /// Checks one field of the map at `path`.
+    pub fn check_field(&self, key: &str, node: &Node, path: &str) -> Result<(), Rejection> {
+        let shape = match self {
+            Self::Map(shape) => Some(*shape),
+            Self::Object(rows) => {
+                let row = rows.iter().find(|(names, _)| names.split(' ').any(|name| name == key));
+                row.map(|(_, shape)| shape)
+            }
+            _ => None,
+        };
+        let dot = if path.is_empty() { "" } else { "." };
+        shape.map_or(Ok(()), |shape| shape.check(node, &format!("{path}{dot}{}", excerpt(key))))
     }
 
     fn mismatch(&self, node: &Node, path: &str) -> Rejection {
