@@ -1,4 +1,8 @@
 //! The library behind the `nodemend` binary. Its Rust API is internal and may change at any time.
+//!
+//! docs/architecture.md says which module may import which.
 
+pub mod config;
 pub mod formats;
+pub mod model;
 pub mod observe;

@@ -2,6 +2,7 @@
 
 pub mod certificate;
 pub mod container_log;
+pub mod control_plane;
 pub mod env_file;
 mod excerpt;
 pub mod kubeconfig;

@@ -1,0 +1,172 @@
+//! The settings and their defaults. config.example.toml documents each key.
+
+mod load;
+mod values;
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+pub use load::{ConfigError, DEFAULT_PATH, Loaded, load};
+pub use values::{Glob, Listen, OptionalPath, Period};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub units: Units,
+    pub http: Http,
+    pub static_pods: StaticPods,
+    pub pods: Pods,
+    pub kubelet: Kubelet,
+    pub runtime: Runtime,
+    pub certificates: Certificates,
+    pub kubernetes: Kubernetes,
+    pub daemon: Daemon,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Units {
+    pub watch: Vec<Glob>,
+}
+
+impl Default for Units {
+    fn default() -> Self {
+        let watch = Glob::list(&[
+            "kubelet.service",
+            "*-kubelet.service",
+            "containerd.service",
+            "crio.service",
+            "docker.service",
+            "cri-docker*.service",
+            "etcd.service",
+            "etcd-member.service",
+            "k3s.service",
+            "k3s-agent.service",
+            "rke2-server.service",
+            "rke2-agent.service",
+            "k0scontroller.service",
+            "k0sworker.service",
+            "snap.microk8s.daemon-kubelite.service",
+            "snap.microk8s.daemon-containerd.service",
+        ]);
+        Self { watch }
+    }
+}
+
+impl Units {
+    /// As with systemctl, the `.service` may be left out.
+    pub fn watches(&self, unit: &str) -> bool {
+        unit.strip_suffix(".service").is_some_and(|stem| {
+            self.watch.iter().any(|pattern| pattern.matches(unit) || pattern.matches(stem))
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    pub listen: Listen,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        Self { listen: Listen(Some(SocketAddr::from((Ipv4Addr::LOCALHOST, 20259)))) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StaticPods {
+    pub path: OptionalPath,
+    pub required: Vec<String>,
+    pub known_good_after: Period,
+}
+
+impl Default for StaticPods {
+    fn default() -> Self {
+        Self {
+            path: OptionalPath::default(),
+            required: Vec::new(),
+            known_good_after: Period::seconds(600),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pods {
+    pub infrastructure_namespaces: Vec<Glob>,
+    pub start_grace: Period,
+}
+
+impl Default for Pods {
+    fn default() -> Self {
+        let infrastructure_namespaces = Glob::list(&[
+            "kube-system",
+            "kube-flannel",
+            "openshift-*",
+            "calico-system",
+            "tigera-operator",
+            "cilium",
+            "kube-ovn",
+            "metallb-system",
+        ]);
+        Self { infrastructure_namespaces, start_grace: Period::seconds(120) }
+    }
+}
+
+impl Pods {
+    pub fn is_infrastructure(&self, namespace: &str) -> bool {
+        self.infrastructure_namespaces.iter().any(|pattern| pattern.matches(namespace))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubelet {
+    pub log_file: OptionalPath,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Runtime {
+    pub socket: OptionalPath,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Certificates {
+    pub warn_before: Period,
+}
+
+impl Default for Certificates {
+    fn default() -> Self {
+        Self { warn_before: Period::seconds(30 * 86_400) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubernetes {
+    pub read_node: bool,
+    pub address_grace: Period,
+}
+
+impl Default for Kubernetes {
+    fn default() -> Self {
+        Self { read_node: true, address_grace: Period::seconds(120) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Daemon {
+    pub rescan: Period,
+}
+
+impl Default for Daemon {
+    fn default() -> Self {
+        Self { rescan: Period::seconds(60) }
+    }
+}

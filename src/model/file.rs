@@ -1,0 +1,195 @@
+//! Files as they were found, and as they are remembered.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::formats::Origin;
+
+/// What is at a path, once symlinks are followed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Missing,
+    File,
+    Directory,
+    Socket,
+    CharDevice,
+    BlockDevice,
+    Fifo,
+    /// Nothing is known about it, for this reason.
+    Unreadable(String),
+}
+
+impl Kind {
+    /// Completes "the path ...".
+    pub fn described(&self) -> &'static str {
+        match self {
+            Self::Missing => "does not exist",
+            Self::File => "is a file",
+            Self::Directory => "is a directory",
+            Self::Socket => "is a socket",
+            Self::CharDevice => "is a character device",
+            Self::BlockDevice => "is a block device",
+            Self::Fifo => "is a named pipe",
+            Self::Unreadable(_) => "cannot be read",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    pub path: PathBuf,
+    pub kind: Kind,
+    /// Absent unless it is a regular file within the size limit, and was asked for.
+    pub content: Option<Content>,
+    /// The last change of the file or of a symlink to it. Unlike an mtime, `cp -p` cannot set it.
+    pub changed_at: Option<Timestamp>,
+    pub modified_at: Option<Timestamp>,
+    pub access: Access,
+    /// The file that `path` leads to, if `path` is a symlink.
+    pub link_target: Option<PathBuf>,
+    /// Some process is in the middle of writing it.
+    pub being_written: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Access {
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u32,
+    pub selinux_label: Option<String>,
+}
+
+impl File {
+    pub fn missing(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            kind: Kind::Missing,
+            content: None,
+            changed_at: None,
+            modified_at: None,
+            access: Access::default(),
+            link_target: None,
+            being_written: false,
+        }
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.kind == Kind::Missing
+    }
+
+    /// Whether conclusions about it have to wait.
+    pub fn is_undecided(&self) -> bool {
+        self.being_written || matches!(self.kind, Kind::Unreadable(_))
+    }
+
+    pub fn changed_after(&self, time: Timestamp) -> bool {
+        self.changed_at.is_some_and(|changed| changed > time)
+    }
+
+    pub fn copy(&self) -> Option<FileCopy> {
+        let content = self.content.clone()?;
+        Some(FileCopy { path: self.path.clone(), content, access: self.access.clone() })
+    }
+}
+
+/// Enough of a file to compare it, or to put it back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileCopy {
+    pub path: PathBuf,
+    pub content: Content,
+    pub access: Access,
+}
+
+impl FileCopy {
+    pub fn all<'a>(files: impl IntoIterator<Item = &'a File>) -> Vec<Self> {
+        files.into_iter().filter_map(File::copy).collect()
+    }
+
+    /// The form that the parsers take.
+    pub fn borrowed(&self) -> (&Path, &[u8]) {
+        (&self.path, self.content.bytes())
+    }
+
+    pub fn line(&self, line: usize) -> Origin {
+        Origin::in_text(&self.path, &self.content.text(), line)
+    }
+
+    /// The first line from `first_line` on that holds `needle` and is no comment.
+    pub fn find(&self, needle: &str, first_line: usize) -> Option<Origin> {
+        let text = self.content.text();
+        let mut lines = (1..).zip(text.lines()).skip(first_line.saturating_sub(1));
+        let (line, _) =
+            lines.find(|(_, line)| line.contains(needle) && !line.trim_start().starts_with('#'))?;
+        Some(self.line(line))
+    }
+}
+
+/// A file's bytes. Cheap to clone, and stored as text where it is text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "StoredContent", try_from = "StoredContent")]
+pub struct Content(Arc<[u8]>);
+
+impl Content {
+    pub fn new(bytes: impl AsRef<[u8]>) -> Self {
+        Self(bytes.as_ref().into())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.0)
+    }
+
+    pub fn digest(&self) -> String {
+        format!("{:x}", Sha256::digest(&self.0))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredContent {
+    Text(String),
+    Binary { base64: String },
+}
+
+impl From<Content> for StoredContent {
+    fn from(content: Content) -> Self {
+        match str::from_utf8(&content.0) {
+            Ok(text) => Self::Text(text.to_owned()),
+            Err(_) => Self::Binary { base64: BASE64_STANDARD.encode(&content.0) },
+        }
+    }
+}
+
+impl TryFrom<StoredContent> for Content {
+    type Error = base64::DecodeError;
+
+    fn try_from(stored: StoredContent) -> Result<Self, Self::Error> {
+        match stored {
+            StoredContent::Text(text) => Ok(Self::new(text)),
+            StoredContent::Binary { base64 } => BASE64_STANDARD.decode(base64).map(Self::new),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Content;
+
+    #[test]
+    fn content_survives_storage_byte_for_byte() {
+        for bytes in [&b"\xef\xbb\xbfa: 1\r\n"[..], b"\xff\xfea\0", b""] {
+            let stored = serde_json::to_string(&Content::new(bytes)).unwrap();
+            assert_eq!(serde_json::from_str::<Content>(&stored).unwrap().bytes(), bytes);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What a rule says is wrong. The serialised form is the public JSON.
+
+use std::fmt;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Masked, Source};
+use crate::formats::Origin;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Critical,
+}
+
+impl Severity {
+    pub const ALL: [Self; 3] = [Self::Info, Self::Warning, Self::Critical];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub rule: String,
+    pub severity: Severity,
+    pub subject: Masked,
+    pub summary: Masked,
+    pub since: Timestamp,
+    pub evidence: Vec<Evidence>,
+    pub changes: Vec<Change>,
+    pub notes: Vec<Note>,
+    pub symptoms: Vec<Finding>,
+    pub fix: Masked,
+    #[serde(skip)]
+    pub links: Links,
+}
+
+/// What tracking needs to know about a finding, and readers do not.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Links {
+    /// Findings that would explain this one, likeliest first.
+    pub causes: Vec<FindingId>,
+    /// While one of these is blind, the finding cannot clear.
+    pub sources: Vec<Source>,
+    /// It is `info` only because someone is at work on the node.
+    pub excused: bool,
+}
+
+/// A rule has at most one finding per subject.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FindingId {
+    pub rule: String,
+    pub subject: Masked,
+}
+
+impl FindingId {
+    pub fn new(rule: &str, subject: impl Into<Masked>) -> Self {
+        Self { rule: rule.to_owned(), subject: subject.into() }
+    }
+}
+
+/// A quoted line. `path` is a file, or names a log such as `journal:kubelet.service`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub path: Masked,
+    pub line: Option<usize>,
+    pub text: Masked,
+}
+
+impl Evidence {
+    pub fn new(path: impl AsRef<Path>, line: Option<usize>, text: impl Into<Masked>) -> Self {
+        Self { path: path.as_ref().to_string_lossy().into(), line, text: text.into() }
+    }
+}
+
+impl From<&Origin> for Evidence {
+    fn from(origin: &Origin) -> Self {
+        Self::new(&origin.path, Some(origin.line), &origin.text)
+    }
+}
+
+/// A key whose value changed. `None` means that it is not set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub key: Masked,
+    pub old: Option<Masked>,
+    pub new: Option<Masked>,
+}
+
+impl Change {
+    pub fn new(key: &str, old: Option<&str>, new: Option<&str>) -> Self {
+        let mask = |value| Masked::value_of(key, value);
+        Self { key: key.into(), old: old.map(mask), new: new.map(mask) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub label: String,
+    pub text: Masked,
+}
+
+impl Finding {
+    pub fn id(&self) -> FindingId {
+        FindingId { rule: self.rule.clone(), subject: self.subject.clone() }
+    }
+
+    /// This finding, then its symptoms and theirs.
+    pub fn with_symptoms(&self) -> Vec<&Finding> {
+        let symptoms = self.symptoms.iter().flat_map(Self::with_symptoms);
+        std::iter::once(self).chain(symptoms).collect()
+    }
+
+    /// Moves the start back to `time`, if that is known and earlier.
+    pub fn began(&mut self, time: impl Into<Option<Timestamp>>) -> &mut Self {
+        self.since = time.into().map_or(self.since, |time| time.min(self.since));
+        self
+    }
+
+    pub fn quote(&mut self, evidence: impl IntoIterator<Item = impl Into<Evidence>>) -> &mut Self {
+        for evidence in evidence.into_iter().map(Into::into) {
+            if !self.evidence.contains(&evidence) {
+                self.evidence.push(evidence);
+            }
+        }
+        self
+    }
+
+    pub fn note(&mut self, label: &str, text: impl Into<Masked>) -> &mut Self {
+        let note = Note { label: label.to_owned(), text: text.into() };
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+        self
+    }
+
+    pub fn fix(&mut self, fix: impl Into<Masked>) -> &mut Self {
+        self.fix = fix.into();
+        self
+    }
+
+    pub fn caused_by(&mut self, rules: &[&str], subject: &str) -> &mut Self {
+        self.links.causes.extend(rules.iter().map(|rule| FindingId::new(rule, subject)));
+        self
+    }
+
+    pub fn rests_on(&mut self, source: Source) -> &mut Self {
+        self.links.sources.push(source);
+        self
+    }
+}

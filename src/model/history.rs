@@ -1,0 +1,154 @@
+//! What the daemon remembers, because the node itself does not. This is stored: see docs/state.md.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Exit, FileCopy, PodName};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    /// The fingerprint of the cluster's CA. Another one means that the node began a new life.
+    pub cluster_ca: Option<String>,
+    pub kubelet_has_run: bool,
+    /// Where kubelet last found static pods.
+    pub static_pod_path: Option<PathBuf>,
+    /// The boot in which the pod network was last seen ready.
+    pub network_ready_in: Option<String>,
+    pub units: BTreeMap<String, UnitHistory>,
+    pub manifests: BTreeMap<PodName, ManifestHistory>,
+    /// Static pods whose removal was meant.
+    pub forgotten: BTreeSet<PodName>,
+    /// By pod UID, then container name.
+    pub crashes: BTreeMap<String, BTreeMap<String, CrashHistory>>,
+    /// By pod UID.
+    pub sandboxes: BTreeMap<String, SandboxHistory>,
+    /// For each file that a process reads only at its start, the last few certificates in it.
+    pub certificates: BTreeMap<PathBuf, Vec<CertificateVersion>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnitHistory {
+    pub loaded: Option<LoadedCopy>,
+    pub baseline: Option<Baseline>,
+    /// systemd's count of automatic restarts, and when it was last seen to rise.
+    pub restart_count: u32,
+    pub restarts: Vec<Timestamp>,
+    /// Sets of files that the unit has run with, oldest first.
+    pub versions: Vec<UnitVersion>,
+}
+
+/// The unit files as systemd loaded them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoadedCopy {
+    /// The reload that this copy belongs to.
+    pub loaded_at: Option<Timestamp>,
+    pub invocation: String,
+    pub files: Vec<FileCopy>,
+}
+
+/// What one run of a unit started from. A part is `None` until it can be known.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub invocation: String,
+    pub unit_files: Option<Vec<FileCopy>>,
+    pub launch: Option<Launch>,
+    pub configuration: Option<ConfigBaseline>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConfigBaseline {
+    /// Where the program was told to look. A wrapper script can change that before it execs.
+    pub places: Vec<PathBuf>,
+    pub files: Vec<FileCopy>,
+    /// Those that were written after the start, and before they were first seen.
+    pub unsure: Vec<PathBuf>,
+    /// Values that the program has taken on since, by reloading.
+    pub reloaded: BTreeMap<String, Option<String>>,
+}
+
+/// The command line, and the variables that came from the unit's files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub arguments: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    #[default]
+    Unproven,
+    KnownGood,
+    /// It was known-good until it caused a crash loop.
+    Revoked,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnitVersion {
+    /// Unit, environment and config files.
+    pub files: Vec<FileCopy>,
+    /// The last run that started from them.
+    pub invocation: String,
+    pub started_at: Timestamp,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ManifestHistory {
+    /// Oldest first. The last is the one on disk, or the one that was there last.
+    pub versions: Vec<ManifestVersion>,
+    pub missing_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManifestVersion {
+    pub file: FileCopy,
+    /// When the manifest last came to mean this.
+    pub written_at: Timestamp,
+    /// The UID of the pod that kubelet made of it.
+    pub pod_uid: Option<String>,
+    /// Since when that pod has run without a restart and passed its probes.
+    pub healthy_since: Option<Timestamp>,
+    pub standing: Standing,
+}
+
+impl ManifestHistory {
+    pub fn current(&self) -> Option<&ManifestVersion> {
+        self.versions.last()
+    }
+
+    pub fn earlier(&self) -> &[ManifestVersion] {
+        self.versions.split_last().map_or(&[], |(_, earlier)| earlier)
+    }
+
+    /// What the current version is best compared with: the last good one, else the last one.
+    pub fn predecessor(&self) -> Option<&ManifestVersion> {
+        let mut earlier = self.earlier().iter().rev();
+        earlier.find(|version| version.standing == Standing::KnownGood).or(self.earlier().last())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CrashHistory {
+    /// The last few, oldest first. kubelet keeps only one, and soon deletes its log.
+    pub exits: Vec<Exit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SandboxHistory {
+    /// The attempt and creation time of the last few sandboxes, oldest first.
+    pub created: Vec<(u32, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CertificateVersion {
+    pub fingerprint: String,
+    pub not_after: Timestamp,
+    pub written_at: Timestamp,
+}

@@ -1,0 +1,80 @@
+//! The machine itself: its processes, paths and addresses.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{File, Kind};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub hostname: String,
+    pub boot_id: String,
+    pub machine_id: String,
+    pub kernel_release: String,
+    pub writers: Vec<Writer>,
+    /// The devices and files in /proc/swaps.
+    pub swap: Vec<String>,
+    pub fstab: Option<File>,
+}
+
+/// A running program whose job is to change the node, such as kubeadm or dpkg.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Writer {
+    pub name: String,
+    pub pid: u32,
+    pub started_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub started_at: Timestamp,
+    pub arguments: Vec<String>,
+    /// `None` without the privilege to read it.
+    pub environment: Option<Vec<String>>,
+    pub executable: Option<PathBuf>,
+}
+
+/// The answer to a rule's question about a path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathState {
+    pub kind: Kind,
+    pub is_empty_directory: bool,
+    pub changed_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Network {
+    pub addresses: Vec<Address>,
+    pub has_default_route: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    pub ip: IpAddr,
+    pub interface: String,
+}
+
+impl Network {
+    pub fn has(&self, ip: IpAddr) -> bool {
+        self.addresses.iter().any(|address| address.ip == ip.to_canonical())
+    }
+}
+
+/// This node as the API server knows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeObject {
+    pub created_at: Option<Timestamp>,
+    /// Type and address, as in `InternalIP` and `192.0.2.10`.
+    pub addresses: Vec<(String, String)>,
+    pub awaits_cloud_provider: bool,
+}
+
+impl NodeObject {
+    pub fn has_address(&self) -> bool {
+        self.addresses.iter().any(|(kind, _)| kind.ends_with("IP"))
+    }
+}

@@ -1,0 +1,156 @@
+//! kubelet, however the distribution starts it.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Configuration, Evidence, File, Process};
+use crate::formats::Origin;
+use crate::formats::certificate::Certificate;
+use crate::formats::kubelet_config::KubeletConfig;
+use crate::formats::kubelet_flags::Flags;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Distribution {
+    Kubeadm,
+    OpenShift,
+    Rke2,
+    K3s,
+    K0s,
+    MicroK8s,
+    Platform9,
+    #[default]
+    Other,
+}
+
+impl Distribution {
+    /// Whether the distribution writes the node's files itself, and would undo or resent an edit.
+    pub fn owns_files(self) -> bool {
+        !matches!(self, Self::Kubeadm | Self::Other)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Argument {
+    pub text: String,
+    /// The line that supplies it, if one on disk still does.
+    pub origin: Option<Origin>,
+}
+
+/// A value that kubelet goes by, and where it is set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    /// As in `--pod-manifest-path` or `staticPodPath`.
+    pub name: String,
+    pub value: String,
+    pub evidence: Evidence,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kubelet {
+    pub unit: Option<String>,
+    pub distribution: Distribution,
+    pub process: Option<Process>,
+    /// The running command line, or else the one that its unit would start it with.
+    pub arguments: Vec<Argument>,
+    /// Its files as they are now.
+    pub configuration: Configuration,
+    /// Their settings as the running process read them, where that is known.
+    pub config: KubeletConfig,
+    pub kubeconfig: Option<File>,
+    pub bootstrap_kubeconfig: Option<File>,
+    pub node_name: String,
+    /// What that name resolves to without DNS.
+    pub named_addresses: Vec<IpAddr>,
+    pub root_directory: PathBuf,
+    /// Whether `pods` exists in the root directory. A first run makes it, and a reset removes it.
+    pub has_pod_directory: bool,
+    /// The fingerprint of the CA that it trusts.
+    pub cluster_ca: Option<String>,
+    pub log_file: Option<PathBuf>,
+}
+
+impl Kubelet {
+    /// What findings about kubelet itself are filed under.
+    pub fn subject(&self) -> &str {
+        self.unit.as_deref().unwrap_or("kubelet")
+    }
+
+    pub fn restart_command(&self) -> String {
+        match &self.unit {
+            Some(unit) => format!("systemctl restart {}", unit.trim_end_matches(".service")),
+            None => "restart kubelet".to_owned(),
+        }
+    }
+
+    pub fn flag(&self, name: &str) -> Option<Setting> {
+        let words: Vec<_> = self.arguments.iter().map(|argument| argument.text.clone()).collect();
+        let flags = Flags::parse(&words);
+        let flag = flags.get(name)?;
+        let evidence = match &self.arguments.get(flag.value_index)?.origin {
+            Some(origin) => origin.into(),
+            None => {
+                let process =
+                    self.process.as_ref().map(|process| format!("/proc/{}/cmdline", process.pid));
+                let place = process.unwrap_or_else(|| format!("systemd:{}", self.subject()));
+                Evidence::new(place, None, format!("--{name}={}", flag.value))
+            }
+        };
+        Some(Setting { name: format!("--{name}"), value: flag.value.clone(), evidence })
+    }
+
+    pub fn key(&self, key: &str) -> Option<Setting> {
+        let value = self.config.get(key)?;
+        Some(Setting {
+            name: key.to_owned(),
+            value: value.text.clone(),
+            evidence: (&value.origin).into(),
+        })
+    }
+
+    /// A flag beats the config files.
+    pub fn setting(&self, flag: &str, key: &str) -> Option<Setting> {
+        self.flag(flag).or_else(|| self.key(key))
+    }
+
+    /// It is told to read files, and none of them exists: the state before a join and after a reset.
+    pub fn is_blank(&self) -> bool {
+        let mut files = self.configuration.main.iter().chain(&self.kubeconfig).peekable();
+        files.peek().is_some() && files.all(File::is_missing)
+    }
+
+    /// Whether all that it was told to read could be read, so that an unset key is really unset.
+    pub fn config_is_whole(&self) -> bool {
+        let has_flags = self.arguments.iter().any(|argument| argument.text.starts_with("--"));
+        let is_read = |file: &File| file.content.is_some() && !file.being_written;
+        has_flags
+            && self.configuration.files().all(is_read)
+            && self.config.problems.is_empty()
+            && self.config.unreadable.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CertificateRole {
+    KubeletClient,
+    KubeletServing,
+    /// Named by a flag of a static pod, or by a kubeconfig that one names.
+    ControlPlane,
+    Authority,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CertificateFile {
+    pub path: PathBuf,
+    /// Its line, if it is embedded in a kubeconfig.
+    pub line: Option<usize>,
+    pub role: CertificateRole,
+    /// kubelet replaces it by itself.
+    pub rotates: bool,
+    /// kubelet's unit, or the static pods, that read it once when they start.
+    pub read_at_start_by: Vec<String>,
+    pub modified_at: Option<Timestamp>,
+    pub certificate: Certificate,
+}

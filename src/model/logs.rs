@@ -1,0 +1,178 @@
+//! Log lines as typed facts. Repeats of a line are one fact with a count.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Evidence, Masked};
+use crate::formats::messages::Message;
+
+const MOST_FACTS: usize = 1000;
+const RECENT_TIMES: usize = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LogEvent {
+    /// The unit's own program logged this.
+    Said(Message),
+    /// The last thing that the unit printed before PID 1 noted its failure.
+    LastWords,
+    /// PID 1 scheduled an automatic restart of the unit.
+    Restarted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogFact {
+    pub unit: String,
+    pub event: LogEvent,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    pub count: u64,
+    /// The times of the last few repeats, oldest first.
+    pub recent: Vec<Timestamp>,
+    /// The last such line.
+    pub evidence: Evidence,
+}
+
+impl LogFact {
+    pub fn new(unit: &str, event: LogEvent, at: Timestamp, evidence: Evidence) -> Self {
+        Self {
+            unit: unit.to_owned(),
+            event,
+            first: at,
+            last: at,
+            count: 1,
+            recent: vec![at],
+            evidence,
+        }
+    }
+
+    pub fn from_journal(unit: &str, event: LogEvent, at: Timestamp, text: &str) -> Self {
+        Self::new(
+            unit,
+            event,
+            at,
+            Evidence::new(format!("journal:{unit}"), None, Masked::new(text)),
+        )
+    }
+
+    /// Counts one more line of the same meaning.
+    pub fn repeat(&mut self, at: Timestamp) {
+        self.count += 1;
+        self.note_time(at);
+    }
+
+    fn note_time(&mut self, at: Timestamp) {
+        (self.first, self.last) = (self.first.min(at), self.last.max(at));
+        // Two readers may both have seen the line.
+        if let Err(place) = self.recent.binary_search(&at) {
+            self.recent.insert(place, at);
+        }
+        if self.recent.len() > RECENT_TIMES {
+            self.recent.remove(0);
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        if other.last >= self.last {
+            self.evidence = other.evidence;
+        }
+        self.count += other.count;
+        self.first = self.first.min(other.first);
+        other.recent.into_iter().for_each(|time| self.note_time(time));
+    }
+
+    pub fn repeats_since(&self, time: Timestamp) -> usize {
+        self.recent.iter().filter(|&&at| at >= time).count()
+    }
+}
+
+/// Facts in the order of their unit and event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<LogFact>")]
+pub struct Logs(Vec<LogFact>);
+
+impl From<Vec<LogFact>> for Logs {
+    fn from(facts: Vec<LogFact>) -> Self {
+        let mut logs = Self::default();
+        facts.into_iter().for_each(|fact| logs.add(fact));
+        logs
+    }
+}
+
+impl Logs {
+    /// Facts older than this say nothing about the present.
+    pub const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
+
+    fn position(&self, unit: &str, event: &LogEvent) -> Result<usize, usize> {
+        self.0.binary_search_by(|fact| (fact.unit.as_str(), &fact.event).cmp(&(unit, event)))
+    }
+
+    /// When full, the fact that has been quiet longest gives way.
+    pub fn add(&mut self, fact: LogFact) {
+        match self.position(&fact.unit, &fact.event) {
+            Ok(known) => self.0[known].absorb(fact),
+            Err(place) => self.0.insert(place, fact),
+        }
+        if self.0.len() > MOST_FACTS {
+            let stalest = (0..self.0.len()).min_by_key(|&index| self.0[index].last);
+            self.0.remove(stalest.unwrap_or(0));
+        }
+    }
+
+    pub fn get(&self, unit: &str, event: &LogEvent) -> Option<&LogFact> {
+        self.position(unit, event).ok().map(|index| &self.0[index])
+    }
+
+    pub fn get_mut(&mut self, unit: &str, event: &LogEvent) -> Option<&mut LogFact> {
+        self.position(unit, event).ok().map(|index| &mut self.0[index])
+    }
+
+    /// Drops old facts, and any that a step of the clock has left in the future.
+    pub fn expire(&mut self, now: Timestamp) {
+        let current = SignedDuration::from_secs(-5)..Self::LIFETIME;
+        self.0.retain(|fact| current.contains(&now.duration_since(fact.last)));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn into_facts(self) -> Vec<LogFact> {
+        self.0
+    }
+
+    pub fn said_by<'a>(
+        &'a self,
+        unit: &'a str,
+    ) -> impl Iterator<Item = (&'a Message, &'a LogFact)> {
+        self.0.iter().filter(move |fact| fact.unit == unit).filter_map(|fact| match &fact.event {
+            LogEvent::Said(message) => Some((message, fact)),
+            _ => None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn restart(unit: &str, second: i64) -> LogFact {
+        let at = Timestamp::from_second(second).unwrap();
+        LogFact::from_journal(unit, LogEvent::Restarted, at, &format!("at {second}"))
+    }
+
+    #[test]
+    fn repeats_merge_in_any_order() {
+        let logs = Logs::from([5, 1, 6, 3, 2].map(|second| restart("a", second)).to_vec());
+        let fact = logs.get("a", &LogEvent::Restarted).unwrap();
+        assert_eq!((fact.first.as_second(), fact.last.as_second(), fact.count), (1, 6, 5));
+        assert_eq!(fact.recent.iter().map(|at| at.as_second()).collect::<Vec<_>>(), [2, 3, 5, 6]);
+        assert_eq!(&*fact.evidence.text, "at 6");
+    }
+
+    #[test]
+    fn a_flood_of_different_lines_keeps_the_newest() {
+        let logs = Logs::from((0..1500).map(|n| restart(&n.to_string(), n)).collect::<Vec<_>>());
+        assert!(logs.get("499", &LogEvent::Restarted).is_none());
+        assert_eq!(logs.into_facts().len(), MOST_FACTS);
+    }
+}

@@ -1,0 +1,35 @@
+//! The data that every other part speaks: what was seen, what is remembered, what was found.
+
+mod file;
+mod finding;
+mod history;
+mod host;
+mod kubelet;
+mod logs;
+mod masked;
+mod runtime;
+mod snapshot;
+mod source;
+mod static_pods;
+mod unit;
+
+pub use file::{Access, Content, File, FileCopy, Kind};
+pub use finding::{Change, Evidence, Finding, FindingId, Links, Note, Severity};
+pub use history::{
+    Baseline, CertificateVersion, ConfigBaseline, CrashHistory, History, Launch, LoadedCopy,
+    ManifestHistory, ManifestVersion, SandboxHistory, Standing, UnitHistory, UnitVersion,
+};
+pub use host::{Address, Host, Network, NodeObject, PathState, Process, Writer};
+pub use kubelet::{Argument, CertificateFile, CertificateRole, Distribution, Kubelet, Setting};
+pub use logs::{LogEvent, LogFact, Logs};
+pub use masked::{Masked, mask_secrets};
+pub use runtime::{
+    Container, CrashLine, Exit, Mount, Run, Runtime, RuntimeFault, RuntimePod, RuntimeSetup,
+    Sandbox, Unreachable,
+};
+pub use snapshot::{Probe, Snapshot, Wants};
+pub use source::{Sight, Sights, Source};
+pub use static_pods::{Manifest, PodName, StaticPods};
+pub use unit::{
+    Configuration, LoadedUnit, Manager, Program, ReplacedBinary, Spawn, Unit, UnitDetails,
+};

@@ -1,0 +1,155 @@
+//! The container runtime, as its CRI socket and its files show it.
+
+use std::path::{Path, PathBuf};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Evidence, File, PodName, Program};
+use crate::formats::container_log::Peer;
+
+/// What the files say about the runtime that kubelet uses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuntimeSetup {
+    pub socket: PathBuf,
+    pub program: Option<Program>,
+    pub unit: Option<String>,
+    pub cni_directory: PathBuf,
+    /// The configurations in it, in the order in which a runtime tries them.
+    pub cni_files: Vec<File>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unreachable {
+    pub fault: RuntimeFault,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RuntimeFault {
+    NoSocket,
+    Refused,
+    Hung,
+    NoCri,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Runtime {
+    pub seen_at: Timestamp,
+    pub name: String,
+    pub version: String,
+    /// The runtime's own words, when it says that its network is not ready.
+    pub network_problem: Option<String>,
+    /// Known if the runtime can be asked for it. kubelet 1.31 and later then follows it.
+    pub offered_cgroup_driver: Option<String>,
+    /// The driver of the default OCI runtime in the running configuration.
+    pub cgroup_driver: Option<String>,
+    pub pods: Vec<RuntimePod>,
+}
+
+impl Runtime {
+    /// The newest pod of that name. An edited static pod leaves an older one with another UID.
+    pub fn pod(&self, name: &PodName) -> Option<&RuntimePod> {
+        self.pods.iter().filter(|pod| pod.name == *name).max_by_key(|pod| pod.sandbox.created_at)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuntimePod {
+    pub name: PodName,
+    pub uid: String,
+    pub is_static: bool,
+    /// The newest one.
+    pub sandbox: Sandbox,
+    pub containers: Vec<Container>,
+}
+
+impl RuntimePod {
+    pub fn container(&self, name: &str) -> Option<&Container> {
+        self.containers.iter().find(|container| container.name == name)
+    }
+
+    pub fn runs_something(&self) -> bool {
+        self.containers.iter().any(|container| container.latest.is_running)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sandbox {
+    pub id: String,
+    pub ready: bool,
+    pub attempt: u32,
+    pub created_at: Timestamp,
+    /// Asked for only for static pods, whose probes need it.
+    pub ip: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub name: String,
+    pub latest: Run,
+    /// Runs that kubelet has not cleaned up yet, newest first.
+    pub earlier: Vec<Run>,
+}
+
+/// One start of a container. The CRI calls each a container of its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: String,
+    pub sandbox_id: String,
+    pub attempt: u32,
+    pub created_at: Timestamp,
+    pub is_running: bool,
+    pub exit: Option<Exit>,
+    /// Asked for only for static pods, to compare with the manifest.
+    pub arguments: Option<Vec<String>>,
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub attempt: u32,
+    pub sandbox_id: String,
+    pub code: i32,
+    pub reason: String,
+    /// The runtime's own explanation, as for a command that could not be started.
+    pub message: String,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    pub log: PathBuf,
+    pub why: Option<CrashLine>,
+}
+
+impl Exit {
+    pub fn ran_for(&self) -> SignedDuration {
+        self.finished_at.duration_since(self.started_at)
+    }
+}
+
+/// The line of a container's log that says why it exited.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CrashLine {
+    pub evidence: Evidence,
+    /// What it could not reach, if that is why.
+    pub peer: Option<Peer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub inside: PathBuf,
+    /// `None` for a volume that is not a path of the host.
+    pub host: Option<PathBuf>,
+}
+
+impl Mount {
+    /// The mount that a container sees `path` through: the one that is mounted deepest.
+    pub fn covering<'a>(mounts: &'a [Self], path: &Path) -> Option<&'a Self> {
+        let covering = mounts.iter().filter(|mount| path.starts_with(&mount.inside));
+        covering.max_by_key(|mount| mount.inside.components().count())
+    }
+
+    pub fn host_path_of(&self, path: &Path) -> Option<PathBuf> {
+        let rest = path.strip_prefix(&self.inside).ok()?;
+        Some(self.host.as_ref()?.components().chain(rest.components()).collect())
+    }
+}

@@ -1,0 +1,139 @@
+//! Everything that rules may look at.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    CertificateFile, History, Host, Kubelet, LogFact, Logs, Manager, Manifest, Network, NodeObject,
+    PathState, PodName, Runtime, RuntimePod, RuntimeSetup, Sight, Sights, Source, StaticPods, Unit,
+    Unreachable,
+};
+use crate::formats::messages::Message;
+
+/// A part is empty or `None` when its source in `sights` is blind or does not apply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub now: Timestamp,
+    pub sights: Sights,
+    pub host: Host,
+    pub manager: Option<Manager>,
+    /// Watched units, and other running services whose files may have changed.
+    pub units: Vec<Unit>,
+    pub kubelet: Option<Kubelet>,
+    pub static_pods: StaticPods,
+    pub certificates: Vec<CertificateFile>,
+    pub runtime_setup: Option<RuntimeSetup>,
+    pub runtime: Option<Runtime>,
+    pub unreachable: Option<Unreachable>,
+    pub network: Option<Network>,
+    pub node: Option<NodeObject>,
+    /// Answers to `Wants::paths`.
+    pub paths: BTreeMap<PathBuf, PathState>,
+    /// Answers to `Wants::namespaces`, where there is one.
+    pub namespaces: BTreeMap<String, String>,
+    /// Answers to `Wants::probes`, by URL.
+    pub probes: BTreeMap<String, Probe>,
+    pub logs: Logs,
+    pub history: History,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    pub at: Timestamp,
+    pub passed: bool,
+}
+
+/// What is worth looking at only because something asked. A later snapshot has the answers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wants {
+    pub paths: BTreeSet<PathBuf>,
+    /// Unwatched units whose loaded settings are needed.
+    pub unit_details: BTreeSet<String>,
+    /// UIDs of pods that a log line names without their namespace.
+    pub namespaces: BTreeSet<String>,
+    pub probes: BTreeSet<String>,
+    pub node: bool,
+}
+
+impl Snapshot {
+    pub fn age(&self, time: Timestamp) -> SignedDuration {
+        self.now.duration_since(time)
+    }
+
+    pub fn is_blind(&self, source: Source) -> bool {
+        self.sights.get(&source).is_some_and(Sight::is_blind)
+    }
+
+    pub fn unit(&self, name: &str) -> Option<&Unit> {
+        self.units.iter().find(|unit| unit.name == name)
+    }
+
+    pub fn watched_units(&self) -> impl Iterator<Item = &Unit> {
+        self.units.iter().filter(|unit| unit.watched)
+    }
+
+    pub fn kubelet_unit(&self) -> Option<&Unit> {
+        self.unit(self.kubelet.as_ref()?.unit.as_ref()?)
+    }
+
+    pub fn kubelet_started_at(&self) -> Option<Timestamp> {
+        self.kubelet.as_ref()?.process.as_ref().map(|process| process.started_at)
+    }
+
+    /// When init started, which on a virtual node is not when the kernel did.
+    pub fn booted_at(&self) -> Option<Timestamp> {
+        self.manager.as_ref().and_then(|manager| manager.started_at)
+    }
+
+    /// kubelet is installed, but nobody has given it a configuration and it has never run.
+    pub fn is_unjoined(&self) -> bool {
+        !self.history.kubelet_has_run && self.kubelet.as_ref().is_some_and(Kubelet::is_blank)
+    }
+
+    /// What kubelet itself has logged, whichever of its runs that was.
+    pub fn kubelet_said(&self) -> impl Iterator<Item = (&Message, &LogFact)> {
+        self.logs.said_by(
+            self.kubelet.as_ref().and_then(|kubelet| kubelet.unit.as_deref()).unwrap_or(""),
+        )
+    }
+
+    /// What the kubelet that is running now has logged.
+    pub fn running_kubelet_said(&self) -> impl Iterator<Item = (&Message, &LogFact)> {
+        let started = self.kubelet_started_at();
+        self.kubelet_said()
+            .filter(move |(_, fact)| started.is_some_and(|started| fact.last >= started))
+    }
+
+    /// The name that a static pod runs under: its own, then the node's.
+    pub fn running_name(&self, pod: &PodName) -> PodName {
+        let suffix = format!("-{}", self.kubelet.as_ref().map_or("", |kubelet| &kubelet.node_name));
+        let all = self.runtime.iter().flat_map(|runtime| &runtime.pods);
+        let running = all.filter(|running| running.is_static).map(|running| &running.name);
+        // A cloud provider or a distribution may name the node in a way that no flag shows.
+        let named_otherwise = !running.clone().any(|name| name.name.ends_with(&suffix));
+        let prefix = format!("{}-", pod.name);
+        let alike = running
+            .filter(|name| name.namespace == pod.namespace && name.name.starts_with(&prefix));
+        match alike.filter(|_| named_otherwise).min_by_key(|name| name.name.len()) {
+            Some(name) => name.clone(),
+            None => PodName::new(&pod.namespace, &format!("{}{suffix}", pod.name)),
+        }
+    }
+
+    /// The newest pod that the runtime has under a static pod's name.
+    pub fn running_static_pod(&self, pod: &PodName) -> Option<&RuntimePod> {
+        self.runtime.as_ref()?.pod(&self.running_name(pod))
+    }
+
+    /// The manifest that a running pod comes from.
+    pub fn manifest_of(&self, running: &PodName) -> Option<&Manifest> {
+        let mut candidates =
+            self.static_pods.in_effect().filter(|(_, pod)| running.name.starts_with(&pod.name));
+        candidates
+            .find(|(_, pod)| self.running_name(&PodName::of(pod)) == *running)
+            .map(|(manifest, _)| manifest)
+    }
+}

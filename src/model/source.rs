@@ -1,0 +1,77 @@
+//! What nodemend looks at, and whether it could.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Masked;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Systemd,
+    Processes,
+    Files,
+    Kubelet,
+    Journal,
+    KubeletLog,
+    Cri,
+    PodLogs,
+    Network,
+    Kubernetes,
+    Inotify,
+    State,
+    Http,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Systemd => "systemd",
+            Self::Processes => "processes",
+            Self::Files => "files",
+            Self::Kubelet => "kubelet",
+            Self::Journal => "journal",
+            Self::KubeletLog => "kubelet-log",
+            Self::Cri => "cri",
+            Self::PodLogs => "pod-logs",
+            Self::Network => "network",
+            Self::Kubernetes => "kubernetes",
+            Self::Inotify => "inotify",
+            Self::State => "state",
+            Self::Http => "http",
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "kebab-case")]
+pub enum Sight {
+    Seen { at: Timestamp },
+    Blind { reason: Masked },
+    NotApplicable { reason: Masked },
+}
+
+impl Sight {
+    pub fn blind(reason: impl fmt::Display) -> Self {
+        Self::Blind { reason: format!("{reason:#}").into() }
+    }
+
+    pub fn not_applicable(reason: &str) -> Self {
+        Self::NotApplicable { reason: reason.into() }
+    }
+
+    pub fn is_blind(&self) -> bool {
+        matches!(self, Self::Blind { .. })
+    }
+}
+
+pub type Sights = BTreeMap<Source, Sight>;

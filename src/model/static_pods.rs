@@ -1,0 +1,116 @@
+//! The static pod path, and the manifests in it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{File, Mount, Setting};
+use crate::formats::manifest::{Container, Pod, Verdict};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct PodName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl PodName {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of(pod: &Pod) -> Self {
+        Self::new(&pod.namespace, &pod.name)
+    }
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl From<String> for PodName {
+    fn from(text: String) -> Self {
+        let (namespace, name) = text.split_once('/').unwrap_or(("default", &text));
+        Self::new(namespace, name)
+    }
+}
+
+impl From<PodName> for String {
+    fn from(name: PodName) -> Self {
+        name.to_string()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub file: File,
+    pub verdict: Arc<Verdict>,
+}
+
+impl Manifest {
+    pub fn pod(&self) -> Option<&Pod> {
+        match &*self.verdict {
+            Verdict::Pod(pod) if !self.file.is_undecided() => Some(pod),
+            _ => None,
+        }
+    }
+
+    pub fn subject(&self) -> String {
+        self.file.path.display().to_string()
+    }
+
+    /// What one of its containers has mounted.
+    pub fn mounts_of(&self, container: &Container) -> Vec<Mount> {
+        let volumes = self.pod().map_or(&[][..], |pod| &pod.volumes);
+        let resolve = |mount: &crate::formats::manifest::Mount| {
+            let volume = volumes.iter().find(|volume| volume.name == mount.volume);
+            let host = volume.and_then(|volume| volume.host_path.as_ref()).map(|host| match &mount
+                .sub_path
+            {
+                Some(sub_path) => host.path.join(sub_path),
+                None => host.path.clone(),
+            });
+            Mount { inside: mount.path.clone(), host }
+        };
+        container.mounts.iter().map(resolve).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StaticPods {
+    /// What tells kubelet where to look. `None` if nothing does, or if that cannot be known.
+    pub setting: Option<Setting>,
+    /// Where nodemend looked: there, or else where the manifests last were.
+    pub path: Option<File>,
+    /// In byte order of their names, so that of two duplicates the later one wins.
+    pub manifests: Vec<Manifest>,
+    /// When the path holds no pod: other places that do, and their pods.
+    pub elsewhere: BTreeMap<PathBuf, Vec<PodName>>,
+    /// The components that kubeadm has set up here, each with a file that shows it.
+    pub kubeadm_components: BTreeMap<String, PathBuf>,
+}
+
+impl StaticPods {
+    pub fn valid(&self) -> impl Iterator<Item = (&Manifest, &Pod)> {
+        self.manifests.iter().filter_map(|manifest| Some((manifest, manifest.pod()?)))
+    }
+
+    /// For each pod, the files that define it.
+    pub fn by_pod(&self) -> BTreeMap<PodName, Vec<&Manifest>> {
+        let mut by_pod = BTreeMap::<_, Vec<_>>::new();
+        for (manifest, pod) in self.valid() {
+            by_pod.entry(PodName::of(pod)).or_default().push(manifest);
+        }
+        by_pod
+    }
+
+    /// The valid manifests that no duplicate beats.
+    pub fn in_effect(&self) -> impl Iterator<Item = (&Manifest, &Pod)> {
+        self.by_pod().into_values().filter_map(|files| Some((*files.last()?, files.last()?.pod()?)))
+    }
+}
