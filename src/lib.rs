@@ -6,3 +6,6 @@ pub mod config;
 pub mod formats;
 pub mod model;
 pub mod observe;
+pub mod rules;
+pub mod state;
+pub mod track;

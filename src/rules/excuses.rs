@@ -1,0 +1,60 @@
+//! Times at which what looks wrong is expected, and so is only `info`.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Family, Verdicts, named};
+use crate::config::Config;
+use crate::model::{Severity, Snapshot, Writer};
+
+/// A writer that has run for longer than this is stuck, and excuses nothing.
+const LONGEST_WORK: SignedDuration = SignedDuration::from_mins(15);
+const CHECK_ON_WRITER: SignedDuration = SignedDuration::from_secs(2);
+
+/// kubeadm if it is at work, else any other program that is changing the node.
+pub fn active_writer(snapshot: &Snapshot) -> Option<&Writer> {
+    let active = snapshot
+        .host
+        .writers
+        .iter()
+        .filter(|writer| snapshot.age(writer.started_at) < LONGEST_WORK);
+    active.max_by_key(|writer| writer.name == "kubeadm")
+}
+
+/// When a node that has just booted or joined should have come up.
+pub fn start_grace_end(snapshot: &Snapshot, config: &Config) -> Timestamp {
+    let joined_at =
+        snapshot.kubelet.as_ref().and_then(|kubelet| kubelet.kubeconfig.as_ref()?.modified_at);
+    let began = snapshot.booted_at().max(joined_at.filter(|&at| at <= snapshot.now));
+    began.unwrap_or_default() + config.pods.start_grace.0
+}
+
+pub(super) fn apply(snapshot: &Snapshot, verdicts: &mut Verdicts) {
+    let writer = active_writer(snapshot);
+    let is_stopping = snapshot.manager.as_ref().is_some_and(|manager| manager.state == "stopping");
+    let is_unjoined = snapshot.is_unjoined();
+    let mut waits_for_writer = false;
+    for finding in verdicts.findings_mut().filter(|finding| finding.severity > Severity::Info) {
+        // A package manager restarts services, but has no business with pods.
+        let is_of_service = named(&finding.rule).is_some_and(|rule| rule.family == Family::Units)
+            || matches!(finding.rule.as_str(), "runtime-unreachable" | "kubelet-start-failed");
+        if is_unjoined {
+            finding.note("expected", "this node has not joined a cluster yet");
+        } else if is_stopping {
+            finding.note("expected", "the machine is shutting down").links.excused = true;
+        } else if let Some(writer) =
+            writer.filter(|writer| writer.name == "kubeadm" || is_of_service)
+        {
+            finding
+                .note("expected", format!("{} (PID {}) is at work", writer.name, writer.pid))
+                .links
+                .excused = true;
+            waits_for_writer = true;
+        } else {
+            continue;
+        }
+        finding.severity = Severity::Info;
+    }
+    if waits_for_writer {
+        verdicts.is_before(snapshot.now + CHECK_ON_WRITER);
+    }
+}

@@ -1,0 +1,72 @@
+use super::{runtime_setting, runtime_unit};
+use crate::config::Config;
+use crate::formats::messages::{Message, StartFailure};
+use crate::model::{Program, Severity, Snapshot, Source};
+use crate::rules::units::config_drift;
+use crate::rules::{Family, Rule, Verdicts};
+
+pub const RULE: Rule = Rule {
+    name: "cgroup-driver-mismatch",
+    family: Family::Node,
+    means: "kubelet and the runtime disagree on the cgroup driver",
+    severity: "warning; critical through the pods that it breaks",
+    details: "\
+With different drivers, sandboxes fail to start or are killed again and again. nodemend compares kubelet's \
+`cgroupDriver` with the configuration that containerd is running with.
+
+A runtime that kubelet can ask for its driver, such as containerd 2 or a recent CRI-O, is followed by kubelet \
+1.31 and later, so there a difference counts only when kubelet's log shows the failure.",
+    needs: &[Source::Cri],
+    check,
+};
+
+const RECENT: jiff::SignedDuration = jiff::SignedDuration::from_secs(60);
+
+fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
+    let (Some(kubelet), Some(runtime)) = (&snapshot.kubelet, &snapshot.runtime) else { return };
+    let setting = kubelet.setting("cgroup-driver", "cgroupDriver");
+    // k3s and its kin choose the driver for both.
+    if !kubelet.config_is_whole() || (setting.is_none() && kubelet.distribution.owns_files()) {
+        return;
+    }
+    let own = setting.as_ref().map_or("cgroupfs", |setting| &setting.value);
+    let logged = snapshot.kubelet_said().filter(|(_, fact)| snapshot.age(fact.last) < RECENT).find(
+        |(message, _)| match message {
+            Message::SandboxFailed { why, .. } => why.contains("cgroupsPath"),
+            Message::CgroupDriverMismatch
+            | Message::StartFailed { cause: StartFailure::CgroupDriver { .. }, .. } => true,
+            _ => false,
+        },
+    );
+    let theirs = match &runtime.offered_cgroup_driver {
+        Some(offered) => logged.and(Some(offered)),
+        None => runtime.cgroup_driver.as_ref(),
+    };
+    let Some(theirs) = theirs.filter(|theirs| *theirs != own) else { return };
+
+    let summary =
+        format!("kubelet uses the {own} cgroup driver, and {} uses {theirs}", runtime.name);
+    let severity = if logged.is_some() { Severity::Critical } else { Severity::Warning };
+    let finding = verdicts.raise(severity, kubelet.subject(), summary);
+    let runtime_line = runtime_setting(snapshot, |key| {
+        key.ends_with("SystemdCgroup") || key.ends_with("cgroup_manager")
+    });
+    finding
+        .quote(setting.iter().map(|setting| setting.evidence.clone()))
+        .quote(runtime_line.map(|(_, line)| line));
+    finding.quote(logged.map(|(_, fact)| fact.evidence.clone()));
+    let is_crio =
+        snapshot.runtime_setup.as_ref().is_some_and(|setup| setup.program == Some(Program::Crio));
+    let runtime_key = if is_crio {
+        "cgroup_manager = \"systemd\""
+    } else {
+        "SystemdCgroup = true in the runc options"
+    };
+    finding.fix(format!("make both systemd: cgroupDriver: systemd for kubelet, {runtime_key} for the runtime; restart what you changed"));
+    for unit in runtime_unit(snapshot).into_iter().chain(snapshot.kubelet_unit()) {
+        let pending = config_drift::pending(snapshot, unit).unwrap_or_default();
+        if pending.iter().any(|difference| difference.key.to_lowercase().contains("cgroup")) {
+            finding.caused_by(&["unit-needs-restart"], &unit.name);
+        }
+    }
+}

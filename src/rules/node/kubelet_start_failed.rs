@@ -1,0 +1,265 @@
+use std::path::Path;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::blame_drift;
+use crate::config::Config;
+use crate::formats::kubelet_flags::removed_in;
+use crate::formats::messages::{Message, StartFailure};
+use crate::formats::unit::loaded::Property;
+use crate::model::{
+    CertificateRole, Evidence, FileCopy, Finding, Kubelet, Severity, Snapshot, Source,
+};
+use crate::rules::units::config_drift::values_of;
+use crate::rules::units::failing::{SHORTEST_RECOVERY, failing_since};
+use crate::rules::words::listed;
+use crate::rules::{Family, Rule, Verdicts};
+
+pub const RULE: Rule = Rule {
+    name: "kubelet-start-failed",
+    family: Family::Node,
+    means: "kubelet exits at start",
+    severity: "critical; info on a node that has not joined yet",
+    details: "\
+The finding gives kubelet's fatal error and what lies behind it: a removed or unknown flag with the file \
+and line that supply it, a config file that is missing or invalid, swap, or a missing bootstrap file.
+
+A failure that may pass by itself, such as a runtime that is not up yet, counts from the third time.",
+    needs: &[Source::Systemd],
+    check,
+};
+
+/// How long a supervisor other than systemd may take to try again.
+const RETRIED_WITHIN: SignedDuration = SignedDuration::from_secs(30);
+
+fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
+    let Some(kubelet) = &snapshot.kubelet else { return };
+    let Some(last_failure) = failed_around(snapshot, kubelet, verdicts) else { return };
+    let logged = snapshot.kubelet_said().filter_map(|(message, fact)| match message {
+        Message::StartFailed { cause, why } if fact.last >= last_failure => {
+            Some((cause, why, fact))
+        }
+        _ => None,
+    });
+    let logged = logged
+        .max_by_key(|(cause, _, fact)| (fact.last.as_second(), **cause != StartFailure::Other));
+    let files = &kubelet.configuration;
+    let unusable =
+        values_of(files, &FileCopy::all(files.files())).err().filter(|unusable| unusable.certain);
+    let unusable = unusable.filter(|_| kubelet.process.is_none() || logged.is_some());
+    let is_looping = snapshot
+        .kubelet_unit()
+        .is_some_and(|unit| failing_since(snapshot, unit, verdicts).is_some());
+    let may_pass =
+        matches!(logged, Some((StartFailure::RuntimeUnreachable { .. } | StartFailure::Other, ..)));
+    let is_supervised = snapshot
+        .kubelet_unit()
+        .is_some_and(|unit| unit.process.is_some() && unit.process != kubelet.process);
+    let is_repeating =
+        is_looping || (is_supervised && logged.is_some_and(|(.., fact)| fact.count >= 3));
+    if unusable.is_none() && (logged.is_none() || (may_pass && !is_repeating)) {
+        if snapshot.is_blind(Source::Journal) {
+            verdicts.all_undecided();
+        }
+        return;
+    }
+
+    // kubelet reads its flags before its config.
+    let is_flag = matches!(
+        logged,
+        Some((StartFailure::UnknownFlag { .. } | StartFailure::BadFlagValue { .. }, ..))
+    );
+    let reason = match (&unusable, logged) {
+        (Some(unusable), _) if !is_flag => {
+            let is_missing = unusable.origin.is_none();
+            let evidence = unusable
+                .origin
+                .as_ref()
+                .map(Evidence::from)
+                .or(kubelet.flag("config").map(|flag| flag.evidence));
+            match is_missing {
+                true => Reason::new(
+                    format!("its config file {}", unusable.why),
+                    evidence,
+                    "restore the file; on a new node, kubeadm init or kubeadm join writes it",
+                ),
+                false => Reason::new(
+                    format!("its config is invalid: {}", unusable.why),
+                    evidence,
+                    "correct that line",
+                ),
+            }
+        }
+        (_, Some((cause, why, _))) => reason_for(snapshot, kubelet, cause, why),
+        (_, None) => return,
+    };
+    let finding = verdicts.raise(
+        Severity::Critical,
+        kubelet.subject(),
+        format!("kubelet exits at start: {}", reason.text),
+    );
+    finding.quote(reason.evidence).fix(reason.fix).caused_by(&["unit-invalid"], kubelet.subject());
+    if let Some((cause, _, fact)) = logged {
+        finding.began(fact.first).quote([fact.evidence.clone()]);
+        link_causes(finding, snapshot, kubelet, cause);
+    }
+}
+
+/// If kubelet is down or has only just been restarted: the earliest time of that failure's log line.
+fn failed_around(
+    snapshot: &Snapshot,
+    kubelet: &Kubelet,
+    verdicts: &mut Verdicts,
+) -> Option<Timestamp> {
+    let details = snapshot.kubelet_unit().and_then(|unit| unit.details())?;
+    let pause = match details.properties.get("RestartUSec") {
+        Some(Property::Unsigned(micros)) => {
+            SignedDuration::from_micros((*micros).min(3_600_000_000).cast_signed())
+        }
+        _ => SignedDuration::ZERO,
+    };
+    let slack = pause * 2 + SHORTEST_RECOVERY;
+    let is_own_unit =
+        snapshot.kubelet_unit().is_some_and(|unit| unit.short_name().ends_with("kubelet"));
+    if details.is_broken()
+        || (details.has_job && details.restarts > 0 && details.main_pid.is_none())
+    {
+        Some(details.state_changed_at? - slack)
+    } else if !is_own_unit && kubelet.process.is_none() && !details.is_stopped() {
+        verdicts.is_before(snapshot.now + SHORTEST_RECOVERY);
+        Some(snapshot.now - RETRIED_WITHIN)
+    } else {
+        let started_at =
+            details.started_at.filter(|_| details.restarts > 0 && !details.is_stopped())?;
+        verdicts.is_before(started_at + SHORTEST_RECOVERY).then_some(started_at - slack)
+    }
+}
+
+struct Reason {
+    text: String,
+    evidence: Vec<Evidence>,
+    fix: String,
+}
+
+impl Reason {
+    fn new(
+        text: impl Into<String>,
+        evidence: impl IntoIterator<Item = Evidence>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { text: text.into(), evidence: evidence.into_iter().collect(), fix: fix.into() }
+    }
+}
+
+fn reason_for(snapshot: &Snapshot, kubelet: &Kubelet, cause: &StartFailure, why: &str) -> Reason {
+    let line_of = |flag: &str| kubelet.flag(flag).map(|setting| setting.evidence);
+    let then_restart = format!("then systemctl daemon-reload && {}", kubelet.restart_command());
+    match cause {
+        StartFailure::UnknownFlag { flag } => {
+            let text = match removed_in(flag) {
+                Some(version) => format!("--{flag} was removed in Kubernetes {version}"),
+                None => format!("it does not know the flag --{flag}"),
+            };
+            Reason::new(text, line_of(flag), format!("remove --{flag}, {then_restart}"))
+        }
+        StartFailure::BadFlagValue { flag } => {
+            Reason::new(why, line_of(flag), format!("correct --{flag}, {then_restart}"))
+        }
+        StartFailure::BadNodeIp => {
+            Reason::new(why, line_of("node-ip"), format!("correct --node-ip, {then_restart}"))
+        }
+        StartFailure::ConfigMissing { path } => Reason::new(
+            format!("its config file {} could not be read", path.display()),
+            line_of("config"),
+            "restore the file",
+        ),
+        StartFailure::ConfigInvalid { .. } => {
+            let keys = kubelet.config.settings().into_keys();
+            let is_named = |key: &String| {
+                key.len() > 4
+                    && why
+                        .split(|c: char| !c.is_alphanumeric())
+                        .any(|word| word.eq_ignore_ascii_case(key))
+            };
+            let lines = keys
+                .filter(is_named)
+                .filter(|key| key != "apiVersion")
+                .filter_map(|key| kubelet.key(&key));
+            Reason::new(
+                format!("its config is invalid: {why}"),
+                lines.map(|setting| setting.evidence),
+                "correct the config as kubelet says",
+            )
+        }
+        StartFailure::Swap => {
+            let fstab =
+                snapshot.host.fstab.as_ref().and_then(|fstab| fstab.copy()?.find("swap", 1));
+            let devices = if snapshot.host.swap.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", listed(&snapshot.host.swap))
+            };
+            let fix = "swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false in kubelet's config";
+            let lines = fstab.as_ref().map(Evidence::from).into_iter().chain(
+                kubelet.setting("fail-swap-on", "failSwapOn").map(|setting| setting.evidence),
+            );
+            Reason::new(format!("swap is on{devices}"), lines, fix)
+        }
+        StartFailure::CgroupV1 => Reason::new(
+            "the host uses cgroup v1",
+            None,
+            "boot with cgroup v2, or set failCgroupV1: false in kubelet's config",
+        ),
+        StartFailure::BootstrapKubeconfigMissing { path } => {
+            let text = format!(
+                "it has no valid client certificate, and {} does not exist",
+                path.display()
+            );
+            Reason::new(
+                text,
+                line_of("bootstrap-kubeconfig"),
+                "restore kubelet's kubeconfig and certificate, or join the node again",
+            )
+        }
+        StartFailure::RuntimeUnreachable { .. } => {
+            Reason::new("it cannot use the container runtime", None, "get the runtime running")
+        }
+        StartFailure::CgroupDriver { .. } | StartFailure::Other => {
+            Reason::new(why, None, "remove the cause that kubelet names")
+        }
+    }
+}
+
+fn link_causes(
+    finding: &mut Finding,
+    snapshot: &Snapshot,
+    kubelet: &Kubelet,
+    cause: &StartFailure,
+) {
+    let subject_of = |path: &Path| path.display().to_string();
+    match cause {
+        StartFailure::UnknownFlag { flag } | StartFailure::BadFlagValue { flag } => {
+            _ = blame_drift(finding, snapshot, kubelet, flag)
+        }
+        StartFailure::ConfigMissing { .. } => _ = blame_drift(finding, snapshot, kubelet, "config"),
+        StartFailure::BadNodeIp => _ = finding.caused_by(&["node-ip-invalid"], kubelet.subject()),
+        StartFailure::CgroupDriver { .. } => {
+            _ = finding.caused_by(&["cgroup-driver-mismatch"], kubelet.subject())
+        }
+        StartFailure::RuntimeUnreachable { .. } => {
+            snapshot.runtime_setup.as_ref().map(|setup| {
+                finding.caused_by(&["runtime-unreachable"], &subject_of(&setup.socket))
+            });
+        }
+        StartFailure::BootstrapKubeconfigMissing { .. } => {
+            for file in snapshot
+                .certificates
+                .iter()
+                .filter(|file| file.role == CertificateRole::KubeletClient)
+            {
+                finding.caused_by(&["certificate-expiry"], &subject_of(&file.path));
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,91 @@
+use crate::config::Config;
+use crate::model::{Evidence, File, RuntimeSetup, Severity, Snapshot, Source};
+use crate::rules::{Family, Rule, Verdicts, start_grace_end};
+
+pub const RULE: Rule = Rule {
+    name: "network-not-ready",
+    family: Family::Node,
+    means: "the runtime has no working CNI configuration",
+    severity: "critical; info while a node that has just started waits for its network add-on",
+    details: "\
+The runtime itself says whether its network is ready. When it is not, the node is NotReady and only \
+host-network pods start. The finding says whether the CNI directory is empty or which file in it is broken.
+
+A node gets `pods.start_grace` to receive its configuration, unless the network has been ready since the \
+last boot.",
+    needs: &[Source::Cri],
+    check,
+};
+
+pub const SUBJECT: &str = "pod-network";
+
+fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
+    let (Some(runtime), Some(setup)) = (&snapshot.runtime, &snapshot.runtime_setup) else { return };
+    let Some(problem) = &runtime.network_problem else { return };
+    if setup.cni_files.iter().any(File::is_undecided) {
+        return verdicts.all_undecided();
+    }
+    let was_ready = snapshot.history.network_ready_in.as_ref() == Some(&snapshot.host.boot_id);
+    let (cause, evidence, fix) = diagnose(setup);
+    let may_be_coming = !was_ready
+        && setup.cni_files.is_empty()
+        && verdicts.is_before(start_grace_end(snapshot, config));
+    let severity = if may_be_coming || snapshot.kubelet_started_at().is_none() {
+        Severity::Info
+    } else {
+        Severity::Critical
+    };
+    let finding =
+        verdicts.raise(severity, SUBJECT, format!("the pod network is not ready: {cause}"));
+    finding
+        .quote([evidence])
+        .note("runtime", problem)
+        .note("effect", "the node is NotReady, and only host-network pods start")
+        .fix(fix);
+    // The add-on's own pod writes the configuration.
+    let add_ons = [
+        "calico",
+        "canal",
+        "cilium",
+        "flannel",
+        "weave",
+        "antrea",
+        "ovn",
+        "multus",
+        "aws-node",
+        "kindnet",
+        "kube-router",
+    ];
+    for pod in
+        runtime.pods.iter().filter(|pod| add_ons.iter().any(|name| pod.name.name.contains(name)))
+    {
+        finding.caused_by(&["pod-file-missing", "pod-crash-loop"], &pod.name.to_string());
+    }
+}
+
+fn diagnose(setup: &RuntimeSetup) -> (String, Evidence, &'static str) {
+    let Some(first) = setup.cni_files.first() else {
+        let cause = format!("{} holds no CNI configuration", setup.cni_directory.display());
+        let evidence =
+            Evidence::new(&setup.cni_directory, None, "(no .conf, .conflist or .json file)");
+        return (
+            cause,
+            evidence,
+            "install the network add-on, or restart its pod on this node so that it writes the file again",
+        );
+    };
+    let syntax_error = first.copy().and_then(|copy| {
+        let error = serde_json::from_slice::<serde::de::IgnoredAny>(copy.content.bytes()).err()?;
+        Some((
+            format!("{} is not valid JSON: {error}", first.path.display()),
+            Evidence::from(&copy.line(error.line().max(1))),
+        ))
+    });
+    let (cause, evidence) = syntax_error.unwrap_or_else(|| {
+        (
+            format!("the runtime cannot load {}", first.path.display()),
+            Evidence::new(&first.path, None, "(the first file, which is the one in use)"),
+        )
+    });
+    (cause, evidence, "correct the file, or remove it if another one is meant")
+}

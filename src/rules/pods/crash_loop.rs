@@ -1,0 +1,181 @@
+use jiff::SignedDuration;
+
+use super::Subject;
+use super::crashes::{Loop, loops};
+use crate::config::Config;
+use crate::formats::container_log::Peer;
+use crate::model::{Finding, Manifest, PodName, Severity, Snapshot, Source, Standing};
+use crate::rules::node::address_missing::lacks_own_address;
+use crate::rules::static_pods::expected::consequence;
+use crate::rules::static_pods::{edits, quote};
+use crate::rules::words::{roughly, shell_word};
+use crate::rules::{Family, Rule, Verdicts};
+
+pub const RULE: Rule = Rule {
+    name: "pod-crash-loop",
+    family: Family::Pods,
+    means: "a container keeps exiting",
+    severity: "critical for static and infrastructure pods; info for other pods, and while the node starts",
+    details: "\
+A loop is two exits in a row, or three if the container only lost its connection to a peer. The finding \
+gives the exit code, the line of the container's log that says why, and for a static pod the edit of \
+its manifest that came before. It ends when the container has stayed up for twice as long as it last did.
+
+Finished init containers and jobs are no loop, and neither are exits from before the last boot.",
+    needs: &[Source::Cri],
+    check,
+};
+
+/// The rules whose findings mean that a pod is down.
+const POD_IS_DOWN: [&str; 5] = [
+    "pod-file-missing",
+    "volume-mount-failed",
+    "sandbox-loop",
+    "manifest-not-applied",
+    "pod-crash-loop",
+];
+
+fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
+    if snapshot.runtime.is_none() {
+        return verdicts.all_undecided();
+    }
+    for crash in loops(snapshot) {
+        let subject = Subject::named(snapshot, crash.pod.name.clone());
+        if crash.pod.is_static && subject.manifest.is_none() {
+            continue;
+        }
+        if let Some(at) = crash.recovers_at {
+            verdicts.is_before(at.max(snapshot.now + SignedDuration::from_millis(1)));
+        }
+        // A static pod that fails by itself will do so however long the node is given.
+        let fails_by_itself = subject.manifest.is_some()
+            && crash.peer().is_none()
+            && !matches!(crash.last.code, 0 | 137 | 143);
+        let severity = if fails_by_itself {
+            Severity::Critical
+        } else {
+            subject.severity(snapshot, config, verdicts)
+        };
+        let summary =
+            format!("container {} of {} keeps exiting", crash.container.name, subject.name);
+        let finding = verdicts.raise(severity, subject.text(), summary);
+        finding.began(crash.since).quote(crash.last.why.iter().map(|why| why.evidence.clone()));
+        finding.note("exit", ending(&crash));
+        if !crash.last.message.is_empty() {
+            finding.note("runtime", &crash.last.message);
+        }
+        finding.fix(format!("remove the cause; the whole log is {}", shell_word(&crash.last.log)));
+        if let Some(manifest) = subject.manifest {
+            trace_to_manifest(finding, snapshot, manifest, &crash);
+        }
+        consequence(&subject.name).map(|effect| finding.note("effect", effect));
+        link_causes(finding, snapshot, &subject, &crash);
+    }
+}
+
+fn ending(crash: &Loop<'_>) -> String {
+    let exit = crash.last;
+    let reason = match (exit.code, exit.reason.as_str()) {
+        (_, "OOMKilled") => "OOMKilled: it ran out of memory",
+        (137, _) => "killed, as after a failed liveness probe",
+        (0, _) => "Completed, though it is meant to keep running",
+        (_, reason) => reason,
+    };
+    format!(
+        "code {} ({reason}) after {}, at attempt {}",
+        exit.code,
+        roughly(exit.ran_for()),
+        exit.attempt
+    )
+}
+
+fn trace_to_manifest(
+    finding: &mut Finding,
+    snapshot: &Snapshot,
+    manifest: &Manifest,
+    crash: &Loop<'_>,
+) {
+    let Some(pod) = manifest.pod() else { return };
+    let history = snapshot.history.manifests.get(&PodName::of(pod));
+    let versions = history.and_then(|history| history.predecessor().zip(history.current()));
+    let is_current = edits::is_current(snapshot, pod, crash.pod) != Some(false);
+    if let Some((then, now)) = versions.filter(|(_, now)| {
+        now.standing != Standing::KnownGood && is_current && crash.peer().is_none()
+    }) {
+        edits::show(finding, &then.file, &now.file);
+        let standing = if then.standing == Standing::KnownGood { "known-good" } else { "previous" };
+        finding.note(
+            "edited",
+            format!("{:.0}; the diff is against the {standing} version", now.written_at),
+        );
+        finding.fix(format!("undo the edit to {}", manifest.subject()));
+        return;
+    }
+    // With no earlier version, the crash may still quote the flag that it objects to.
+    let words = pod.containers.iter().filter(|container| container.name == crash.container.name);
+    let named = words.flat_map(|container| &container.command_line).filter(|word| {
+        let (flag, value) = word.text.split_once('=').unwrap_or((&word.text, ""));
+        let is_word_of_crash = |text: &str| {
+            crash
+                .why()
+                .split([' ', '"', '\'', ',', '='])
+                .any(|said| said.trim_end_matches(':') == text)
+        };
+        flag.starts_with("--")
+            && (is_word_of_crash(flag) || (value.len() >= 7 && is_word_of_crash(value)))
+    });
+    finding.quote(
+        named
+            .filter(|_| is_current && crash.peer().is_none())
+            .map(|word| quote(manifest, word.line)),
+    );
+}
+
+fn link_causes(
+    finding: &mut Finding,
+    snapshot: &Snapshot,
+    subject: &Subject<'_>,
+    crash: &Loop<'_>,
+) {
+    finding.caused_by(&POD_IS_DOWN[..4], &subject.text());
+    if let Some(pod) = subject.manifest.and_then(Manifest::pod) {
+        finding.caused_by(&["manifest-duplicate"], &PodName::of(pod).to_string());
+    }
+    if let Some(kubelet) = snapshot.kubelet.as_ref().filter(|_| lacks_own_address(crash.why())) {
+        finding.caused_by(&["node-address-missing", "node-ip-invalid"], kubelet.subject());
+    }
+    let was_killed = matches!(crash.last.code, 0 | 137 | 143);
+    let is_api_server = subject.name.name.starts_with("kube-apiserver");
+    let needs: &[&str] = match crash.peer() {
+        Some(Peer::Etcd) => &["etcd"],
+        _ if is_api_server && (was_killed || crash.peer().is_some()) => &["etcd"],
+        Some(_) => &["kube-apiserver", "etcd"],
+        None => &[],
+    };
+    for component in needs {
+        let pod = PodName::new("kube-system", component);
+        finding.caused_by(&POD_IS_DOWN, &snapshot.running_name(&pod).to_string());
+        let remembered = snapshot
+            .history
+            .manifests
+            .get(&pod)
+            .and_then(|history| Some(history.current()?.file.path.clone()));
+        let usual = snapshot
+            .static_pods
+            .path
+            .as_ref()
+            .map(|path| path.path.join(format!("{component}.yaml")));
+        for path in remembered.into_iter().chain(usual) {
+            finding
+                .caused_by(&["manifest-invalid", "manifest-missing"], &path.display().to_string());
+        }
+        finding.caused_by(&["unit-invalid", "unit-failing"], &format!("{component}.service"));
+    }
+    if !needs.is_empty() || crash.why().contains("certificate has expired") {
+        for expired in
+            snapshot.certificates.iter().filter(|file| file.certificate.not_after < snapshot.now)
+        {
+            finding.caused_by(&["certificate-expiry"], &expired.path.display().to_string());
+        }
+    }
+}

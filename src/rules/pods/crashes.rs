@@ -1,0 +1,120 @@
+//! Which containers are in a crash loop.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::is_about;
+use crate::formats::container_log::Peer;
+use crate::formats::messages::Message;
+use crate::model::{Container, Exit, RuntimePod, Snapshot};
+
+/// kubelet forgives a container that has run for this long.
+const FORGIVEN_AFTER: SignedDuration = SignedDuration::from_mins(10);
+/// Its longest back-off, and a little. A container that waits longer is not being restarted.
+const LONGEST_WAIT: SignedDuration = SignedDuration::from_secs(390);
+const SHORTEST_RECOVERY: SignedDuration = SignedDuration::from_secs(10);
+/// A back-off that has been logged for this long is past its first step.
+const SECOND_BACK_OFF: SignedDuration = SignedDuration::from_secs(25);
+
+pub struct Loop<'a> {
+    pub pod: &'a RuntimePod,
+    pub container: &'a Container,
+    pub last: &'a Exit,
+    pub since: Timestamp,
+    /// Set while it is running again: when that will have lasted long enough to count.
+    pub recovers_at: Option<Timestamp>,
+}
+
+impl Loop<'_> {
+    /// The line of its log that says why, or else the runtime's own words.
+    pub fn why(&self) -> &str {
+        self.last.why.as_ref().map_or(&self.last.message, |why| &why.evidence.text)
+    }
+
+    pub fn peer(&self) -> Option<Peer> {
+        self.last.why.as_ref()?.peer
+    }
+}
+
+pub fn loops(snapshot: &Snapshot) -> Vec<Loop<'_>> {
+    let Some(runtime) = &snapshot.runtime else { return Vec::new() };
+    let has_crashed = |pod: &&RuntimePod| snapshot.history.crashes.contains_key(&pod.uid);
+    let is_newest =
+        |pod: &&RuntimePod| runtime.pod(&pod.name).is_some_and(|newest| newest.uid == pod.uid);
+    let pods = runtime.pods.iter().filter(has_crashed).filter(is_newest);
+    pods.flat_map(|pod| {
+        pod.containers.iter().filter_map(move |container| loop_of(snapshot, pod, container))
+    })
+    .collect()
+}
+
+pub fn has_loop(snapshot: &Snapshot, pod: Option<&RuntimePod>) -> bool {
+    pod.is_some_and(|pod| {
+        pod.containers.iter().any(|container| loop_of(snapshot, pod, container).is_some())
+    })
+}
+
+fn loop_of<'a>(
+    snapshot: &'a Snapshot,
+    pod: &'a RuntimePod,
+    container: &'a Container,
+) -> Option<Loop<'a>> {
+    let seen_at = snapshot.runtime.as_ref()?.seen_at;
+    let exits = &snapshot.history.crashes.get(&pod.uid)?.get(&container.name)?.exits;
+    let streak = streak(exits, snapshot.booted_at());
+    let (first, last) = (streak.first()?, streak.last()?);
+    let backing_off = snapshot.kubelet_said().filter_map(|(message, fact)| match message {
+        Message::CrashLoopBackOff { pod: named, container: name }
+            if is_about(named, &pod.name) && *name == container.name =>
+        {
+            (named.uid.as_ref().is_none_or(|uid| *uid == pod.uid) && fact.last >= last.finished_at)
+                .then_some(fact)
+        }
+        _ => None,
+    });
+    let backing_off = backing_off.min_by_key(|fact| fact.first);
+
+    // Success ends a job or an init container. It is a crash only if kubelet starts it again.
+    let was_started_again = |exit: &Exit| {
+        exit.code == 0 && exit.sandbox_id == last.sandbox_id && exit.attempt < last.attempt
+    };
+    if last.code == 0 && backing_off.is_none() && !streak.iter().any(was_started_again) {
+        return None;
+    }
+    // Runs between two looks go unseen, but their attempts are counted.
+    let logged = backing_off
+        .map_or(0, |fact| 2 + u32::from(fact.last.duration_since(fact.first) > SECOND_BACK_OFF));
+    let crashes =
+        (1 + last.attempt.saturating_sub(first.attempt)).max(logged.min(last.attempt + 1));
+    // Losing a peer twice is what two restarts of the API server do to a healthy scheduler.
+    let lost_peer =
+        last.why.as_ref().is_some_and(|why| why.peer.is_some_and(|peer| peer != Peer::Etcd));
+    if crashes < 2 + u32::from(lost_peer) {
+        return None;
+    }
+
+    let proof = SHORTEST_RECOVERY.max(last.ran_for() * 2).min(FORGIVEN_AFTER);
+    let recovers_at = container.latest.is_running.then(|| container.latest.created_at + proof);
+    let is_over = match recovers_at {
+        Some(at) => seen_at >= at,
+        None => !pod.sandbox.ready || seen_at.duration_since(last.finished_at) > LONGEST_WAIT,
+    };
+    let since = backing_off.map_or(first.finished_at, |fact| fact.first.min(first.finished_at));
+    (!is_over).then_some(Loop { pod, container, last, since, recovers_at })
+}
+
+/// The last exits that followed closely on one another, in this boot.
+fn streak(exits: &[Exit], booted_at: Option<Timestamp>) -> &[Exit] {
+    let mut start = exits.len();
+    while let Some(exit) = start.checked_sub(1).map(|index| &exits[index]) {
+        let is_close = exits.get(start).is_none_or(|next| {
+            let unseen = next.attempt.saturating_sub(exit.attempt).clamp(1, 100).cast_signed();
+            next.ran_for() < FORGIVEN_AFTER
+                && next.started_at.duration_since(exit.finished_at) < LONGEST_WAIT * unseen
+        });
+        if !is_close || Some(exit.started_at) < booted_at {
+            break;
+        }
+        start -= 1;
+    }
+    &exits[start..]
+}

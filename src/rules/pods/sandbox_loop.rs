@@ -1,0 +1,167 @@
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+
+use super::Subject;
+use crate::config::Config;
+use crate::formats::messages::Message;
+use crate::model::{Evidence, File, Finding, Snapshot, Source};
+use crate::rules::node::network_not_ready;
+use crate::rules::{Family, Rule, Verdicts};
+
+pub const RULE: Rule = Rule {
+    name: "sandbox-loop",
+    family: Family::Pods,
+    means: "a pod's sandbox keeps failing or being recreated",
+    severity: "critical for static and infrastructure pods; info for other pods, and while the node starts",
+    details: "\
+A sandbox holds a pod's namespaces and network. This rule reports one that has failed twice, with the \
+cause: a CNI plugin that is missing, the resolv.conf that kubelet was told to use, the pause image, or \
+the runtime's own words. Pods that fail for the same reason hang under one finding.
+
+It also reports a sandbox that has been made three times in ten minutes. Once, after a reboot, is normal.",
+    needs: &[Source::Cri],
+    check,
+};
+
+/// kubelet retries every 10 to 15 seconds.
+const RETRIED_WITHIN: SignedDuration = SignedDuration::from_secs(60);
+/// Lines closer together than this are of one failure.
+const ONE_FAILURE: SignedDuration = SignedDuration::from_millis(500);
+const RECREATIONS: usize = 3;
+const WINDOW: SignedDuration = SignedDuration::from_mins(10);
+
+fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
+    failing(snapshot, config, verdicts);
+    recreated(snapshot, config, verdicts);
+}
+
+fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
+    let mut failures = Vec::new();
+    for (message, fact) in snapshot.running_kubelet_said() {
+        let Message::SandboxFailed { pod, why } = message else { continue };
+        let is_repeating = fact.last.duration_since(fact.first) > ONE_FAILURE
+            && snapshot.age(fact.last) < RETRIED_WITHIN;
+        let Some(subject) =
+            is_repeating.then(|| Subject::logged(snapshot, pod, verdicts)).flatten()
+        else {
+            continue;
+        };
+        if subject.running(snapshot).is_none_or(|running| !running.sandbox.ready) {
+            verdicts.is_before(fact.last + RETRIED_WITHIN);
+            failures.push((subject.severity(snapshot, config, verdicts), subject, why, fact));
+        }
+    }
+    failures.sort_by_key(|(severity, subject, _, fact)| {
+        (Reverse(*severity), subject.text(), Reverse(fact.last))
+    });
+    failures.dedup_by_key(|(_, subject, ..)| subject.text());
+
+    let mut first_with_cause = BTreeMap::new();
+    for (severity, subject, why, fact) in failures {
+        let finding = verdicts.raise(
+            severity,
+            subject.text(),
+            format!("the sandbox of {} cannot be created", subject.name),
+        );
+        let (cause, evidence, fix) = diagnose(snapshot, why);
+        finding
+            .began(fact.first)
+            .quote(evidence)
+            .quote([fact.evidence.clone()])
+            .rests_on(Source::Journal);
+        finding.note("cause", &cause).fix(fix);
+        link_causes(finding, snapshot, why);
+        let first = first_with_cause.entry(cause).or_insert_with(|| subject.text());
+        finding.caused_by(&[RULE.name], first);
+    }
+}
+
+fn link_causes(finding: &mut Finding, snapshot: &Snapshot, why: &str) {
+    if why.contains("network") {
+        finding.caused_by(&["network-not-ready"], network_not_ready::SUBJECT);
+    }
+    if let Some(kubelet) =
+        snapshot.kubelet.as_ref().filter(|_| why.is_empty() || why.contains("cgroup"))
+    {
+        finding.caused_by(&["cgroup-driver-mismatch"], kubelet.subject());
+    }
+}
+
+fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
+    Some(text.split_once(before)?.1.split_once(after)?.0.trim_matches(['"', '\\']))
+}
+
+/// The cause in short, the line that leads to it, and the cure.
+fn diagnose(snapshot: &Snapshot, why: &str) -> (String, Option<Evidence>, String) {
+    if let Some(plugin) = between(why, "failed to find plugin ", " in path") {
+        let directories =
+            between(why, " in path [", "]").unwrap_or("the runtime's plugin directory");
+        let mut files =
+            snapshot.runtime_setup.iter().flat_map(|setup| &setup.cni_files).filter_map(File::copy);
+        let line = files.find_map(|file| file.find(&format!("\"{plugin}\""), 1));
+        let cause = format!("the CNI plugin {plugin} is not in {directories}");
+        return (
+            cause,
+            line.as_ref().map(Evidence::from),
+            format!("install the plugin in {directories}, or correct its name"),
+        );
+    }
+    let resolv_conf =
+        snapshot.kubelet.as_ref().and_then(|kubelet| kubelet.setting("resolv-conf", "resolvConf"));
+    let path = resolv_conf.as_ref().map_or("/etc/resolv.conf", |setting| &setting.value);
+    if why.contains(&format!("open {path}: no such file")) {
+        let fix = format!(
+            "restore {path}, or point kubelet's resolvConf at the file that this host uses"
+        );
+        return (
+            format!("kubelet takes pods' DNS settings from {path}, which does not exist"),
+            resolv_conf.map(|setting| setting.evidence),
+            fix,
+        );
+    }
+    if let Some(image) = between(why, "failed to get sandbox image ", ": failed") {
+        let fix = "make the image available to this node, or correct the runtime's sandbox image";
+        return (format!("the sandbox image {image} cannot be pulled"), None, fix.to_owned());
+    }
+    (why.to_owned(), None, "remove the cause that the runtime names".to_owned())
+}
+
+fn recreated(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
+    for pod in snapshot.runtime.iter().flat_map(|runtime| &runtime.pods) {
+        let Some(history) = snapshot.history.sandboxes.get(&pod.uid) else { continue };
+        let recent = history
+            .created
+            .iter()
+            .filter(|(_, at)| snapshot.age(*at) < WINDOW && Some(*at) > snapshot.booted_at());
+        let recent: Vec<_> = recent.copied().collect();
+        let [(first_attempt, first), .., (last_attempt, last)] = recent[..] else { continue };
+        let made = last_attempt.saturating_sub(first_attempt) as usize + 1;
+        let proof = (last.duration_since(first) / recent.len() as i32 * 4)
+            .max(SignedDuration::from_secs(20));
+        let subject = Subject::named(snapshot, pod.name.clone());
+        let is_gone = pod.is_static && subject.manifest.is_none();
+        let is_replaced = subject.running(snapshot).is_some_and(|newest| newest.uid != pod.uid);
+        if made < RECREATIONS
+            || is_gone
+            || is_replaced
+            || verdicts.has(RULE.name, &subject.text())
+            || !verdicts.is_before(last + proof)
+        {
+            continue;
+        }
+        let severity = subject.severity(snapshot, config, verdicts);
+        let finding = verdicts.raise(
+            severity,
+            subject.text(),
+            format!("the sandbox of {} keeps being recreated", subject.name),
+        );
+        finding.began(first).note(
+            "sandbox",
+            format!("at attempt {last_attempt}; each time all of the pod's containers are killed"),
+        );
+        finding.fix("find what kills its pause process or takes its address: the cgroup driver, the CNI plugin or the OOM killer");
+        link_causes(finding, snapshot, "");
+    }
+}

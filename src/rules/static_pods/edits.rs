@@ -1,0 +1,116 @@
+//! What changed between two versions of a manifest, and whether a running pod is of the current one.
+
+use crate::formats::manifest::{self, Container, Pod, Verdict};
+use crate::formats::settings::{self, Change as KeyChange};
+use crate::model::{
+    Change, Evidence, FileCopy, Finding, ManifestHistory, PodName, Run, RuntimePod, Snapshot,
+};
+
+use super::masked_line;
+
+/// Changes by meaning. `None` if either version cannot be read.
+pub fn between(old: &FileCopy, new: &FileCopy) -> Option<Vec<KeyChange>> {
+    let read = |copy: &FileCopy| settings::from_manifest(copy.content.bytes()).ok();
+    Some(settings::changes(&read(old)?, &read(new)?))
+}
+
+/// `--cluster-cidr` for `spec.containers[a].command[--cluster-cidr]`, and otherwise the key.
+pub fn short_key(key: &str) -> &str {
+    let flag = key.rsplit_once('[').and_then(|(_, last)| last.strip_suffix(']'));
+    flag.filter(|flag| flag.starts_with('-')).unwrap_or(key)
+}
+
+/// Names each changed key, and shows the changed lines as a diff.
+pub fn show(finding: &mut Finding, old: &FileCopy, new: &FileCopy) {
+    let old_settings = settings::from_manifest(old.content.bytes()).unwrap_or_default();
+    for change in between(old, new).unwrap_or_default() {
+        finding.changes.push(Change::new(
+            short_key(&change.key),
+            change.old.as_deref(),
+            change.new.as_deref(),
+        ));
+        if let Some(setting) = old_settings.get(&change.key) {
+            finding.note("diff", format!("-{}", masked_line(&old.content.text(), setting.line)));
+        }
+        if let Some(line) = change.line {
+            let text = masked_line(&new.content.text(), line);
+            finding.note("diff", format!("+{text}")).quote([Evidence::new(
+                &new.path,
+                Some(line),
+                &*text,
+            )]);
+        }
+    }
+}
+
+/// Whether a crash's own words name something that the edit changed.
+pub fn is_named_in(changes: &[KeyChange], text: &str) -> bool {
+    const TELLING: usize = 5;
+    changes.iter().any(|change| {
+        let flag = Some(short_key(&change.key))
+            .filter(|flag| flag.starts_with("--"))
+            .map(|flag| &flag[2..]);
+        let value = change.new.as_deref().filter(|value| !matches!(*value, "false" | "(no value)"));
+        [flag, value].into_iter().flatten().any(|word| word.len() >= TELLING && text.contains(word))
+    })
+}
+
+/// The parts of a pod that kubelet is sure to replace it for. Writing out a default is not one.
+fn essence(pod: &Pod) -> impl PartialEq {
+    let container = |container: &Container| {
+        let words: Vec<_> = container.command_line.iter().map(|word| word.text.clone()).collect();
+        let mounts: Vec<_> = container
+            .mounts
+            .iter()
+            .map(|mount| (mount.volume.clone(), mount.path.clone()))
+            .collect();
+        (container.name.clone(), container.image.clone(), words, container.env.clone(), mounts)
+    };
+    let host_paths =
+        pod.volumes.iter().map(|volume| volume.host_path.as_ref().map(|host| host.path.clone()));
+    (
+        pod.containers.iter().map(container).collect::<Vec<_>>(),
+        host_paths.collect::<Vec<_>>(),
+        pod.host_network,
+    )
+}
+
+/// False if the process was started with another command line than the manifest's.
+fn has_arguments_of(run: &Run, container: &Container) -> Option<bool> {
+    let running = run.arguments.as_ref().filter(|_| !container.command_line.is_empty())?;
+    // The image's entrypoint may stand before the manifest's words.
+    let Some(start) = running.len().checked_sub(container.command_line.len()) else {
+        return Some(false);
+    };
+    Some(
+        running[start..]
+            .iter()
+            .zip(&container.command_line)
+            .all(|(running, word)| *running == word.text || word.text.contains('$')),
+    )
+}
+
+/// Whether `running` was made from `pod` as it is written now. `None` if nothing shows it.
+pub fn is_current(snapshot: &Snapshot, pod: &Pod, running: &RuntimePod) -> Option<bool> {
+    if let Some(uid) = pod.uid.as_ref().filter(|&uid| *uid != running.uid) {
+        return Some(uid.is_empty());
+    }
+    let compared = pod.containers.iter().filter_map(|container| {
+        has_arguments_of(&running.container(&container.name)?.latest, container)
+    });
+    let same_arguments = compared.reduce(|a, b| a && b);
+    let history = snapshot.history.manifests.get(&PodName::of(pod));
+    let made_from = history.into_iter().flat_map(|history| history.versions.iter().rev());
+    let made_from =
+        made_from.into_iter().find(|version| version.pod_uid.as_ref() == Some(&running.uid));
+    match made_from.map(|version| manifest::read(version.file.content.bytes())) {
+        _ if same_arguments == Some(false) => Some(false),
+        Some(Verdict::Pod(then)) => Some(essence(&then) == essence(pod)),
+        _ => {
+            let written_at =
+                history.and_then(ManifestHistory::current).map(|version| version.written_at);
+            same_arguments
+                .or(written_at.filter(|&at| at < running.sandbox.created_at).map(|_| true))
+        }
+    }
+}

@@ -1,0 +1,122 @@
+use jiff::{SignedDuration, Timestamp};
+
+use super::config_drift::values_of;
+use super::load_drift::{changes_process, pending_reload};
+use crate::config::Config;
+use crate::model::{FileCopy, LogEvent, Severity, Sight, Snapshot, Source, Unit, UnitDetails};
+use crate::rules::words::shell_word;
+use crate::rules::{Family, Rule, Verdicts};
+
+pub const RULE: Rule = Rule {
+    name: "unit-failing",
+    family: Family::Units,
+    means: "a service has failed, or restarts in a loop, with no more specific cause",
+    severity: "critical",
+    details: "\
+A loop is three failures within ten minutes. It ends when the service has stayed up for twice as \
+long as it did between the last two, or when someone restarts it by hand. The finding quotes the \
+line of the service's log that says why.
+
+A single crash that systemd recovers from is not reported, and neither is a service that someone stopped.",
+    needs: &[Source::Systemd],
+    check,
+};
+
+const FAILURES: usize = 3;
+const WINDOW: SignedDuration = SignedDuration::from_mins(10);
+pub const SHORTEST_RECOVERY: SignedDuration = SignedDuration::from_secs(5);
+
+fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
+    for unit in snapshot.watched_units() {
+        let (Some(details), Some(since)) =
+            (unit.details(), failing_since(snapshot, unit, verdicts))
+        else {
+            continue;
+        };
+        if verdicts.has("unit-invalid", &unit.name)
+            || verdicts.has("kubelet-start-failed", &unit.name)
+        {
+            continue;
+        }
+        let state = if details.active_state == "failed" {
+            "has failed"
+        } else {
+            "keeps failing and restarting"
+        };
+        let finding =
+            verdicts.raise(Severity::Critical, &unit.name, format!("{} {state}", unit.name));
+        let last_words = snapshot
+            .logs
+            .get(&unit.name, &LogEvent::LastWords)
+            .filter(|words| words.last >= since - SHORTEST_RECOVERY);
+        finding.began(since).quote(last_words.map(|words| words.evidence.clone()));
+        if let Some(ending) = ending(details) {
+            finding.note("ended", ending);
+        }
+        if let Some(configuration) = &unit.configuration {
+            let copies = FileCopy::all(configuration.files());
+            if let Some(unusable) =
+                values_of(configuration, &copies).err().filter(|unusable| unusable.certain)
+            {
+                finding.quote(&unusable.origin).note("cause", unusable.why);
+            }
+        }
+        if pending_reload(snapshot, unit).iter().any(changes_process) {
+            finding.caused_by(&["unit-needs-reload"], &unit.name);
+        }
+        let name = shell_word(unit.short_name());
+        finding.fix(format!(
+            "see journalctl -u {name} -n 50; once the cause is gone, systemctl restart {name}"
+        ));
+    }
+}
+
+/// The automatic restarts in the window, oldest first.
+fn restarts(snapshot: &Snapshot, unit: &Unit, details: &UnitDetails) -> Vec<Timestamp> {
+    let seen = snapshot.history.units.get(&unit.name).map(|history| history.restarts.clone());
+    let logged =
+        snapshot.logs.get(&unit.name, &LogEvent::Restarted).map(|fact| fact.recent.clone());
+    let in_window = |mut times: Vec<Timestamp>| {
+        times.retain(|&time| snapshot.age(time) < WINDOW);
+        // A start by hand sets systemd's count back, and what came before it is over.
+        times.split_off(times.len().saturating_sub(details.restarts as usize))
+    };
+    logged.into_iter().chain(seen).map(in_window).max_by_key(Vec::len).unwrap_or_default()
+}
+
+pub fn failing_since(
+    snapshot: &Snapshot,
+    unit: &Unit,
+    verdicts: &mut Verdicts,
+) -> Option<Timestamp> {
+    let details = unit.details()?;
+    if details.active_state == "failed" {
+        return details.state_changed_at.or(Some(snapshot.now));
+    }
+    let restarts = restarts(snapshot, unit, details);
+    let is_waiting = details.is_broken();
+    let has_log = matches!(snapshot.sights.get(&Source::Journal), Some(Sight::Seen { .. }));
+    if is_waiting && !has_log && details.restarts as usize >= FAILURES {
+        return Some(snapshot.now);
+    }
+    let [.., before_last, last] = restarts[..] else { return None };
+    // The failure that it is waiting after has had no restart yet.
+    if details.is_stopped() || restarts.len() + usize::from(is_waiting) < FAILURES {
+        return None;
+    }
+    let proof = SHORTEST_RECOVERY.max(last.duration_since(before_last) * 2);
+    (is_waiting || verdicts.is_before(last + proof)).then(|| restarts[0])
+}
+
+fn ending(details: &UnitDetails) -> Option<String> {
+    const EXITED: i64 = 1;
+    let how = match details.main_exit {
+        (0, _) => return Some(details.result.clone()).filter(|result| result != "success"),
+        (EXITED, 203) => "status 203: its command could not be executed".to_owned(),
+        (EXITED, 200) => "status 200: its working directory could not be entered".to_owned(),
+        (EXITED, 217) => "status 217: its User= does not exist".to_owned(),
+        (EXITED, status) => format!("status {status}"),
+        (_, signal) => format!("signal {signal}"),
+    };
+    Some(format!("{how} (result: {})", details.result))
+}

@@ -1,0 +1,123 @@
+use super::load_drift::{changes_process, pending_reload};
+use super::run_drift::{between, disk_spawn, flag_name, launch_of, loaded_spawn};
+use super::{Area, show_differences};
+use crate::config::Config;
+use crate::model::{Evidence, Finding, Severity, Snapshot, Source, Unit};
+use crate::rules::node::ip_invalid::absent_addresses;
+use crate::rules::words::shell_word;
+use crate::rules::{Family, Rule, Verdicts};
+
+pub const RULE: Rule = Rule {
+    name: "unit-needs-reload",
+    family: Family::Units,
+    means: "the definition on disk differs from the loaded one",
+    severity: "warning; info for a service that is not watched",
+    details: "\
+systemd reads a unit's files when it loads them and at `daemon-reload`. Until then a restart \
+starts the old definition again. nodemend reads the files as systemd does and compares their \
+meaning, so an older mtime or a new drop-in directory is found, and a comment or a `touch` is not.
+
+With a copy of the loaded files, which the daemon keeps for watched units, every setting is \
+compared. Without one, the comparison covers the environment, the commands and the common settings \
+that systemd shows over D-Bus.",
+    needs: &[Source::Systemd],
+    check,
+};
+
+fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
+    for unit in snapshot.units.iter().filter(|unit| unit.loaded.is_some()) {
+        if !unit.watched {
+            verdicts.wants.unit_details.insert(unit.name.clone());
+        }
+        if unit.is_undecided() || unit.details().is_none() {
+            verdicts.undecided(&unit.name);
+            continue;
+        }
+        let differences = pending_reload(snapshot, unit);
+        if differences.is_empty() {
+            continue;
+        }
+        let is_running = unit.details().is_some_and(|details| details.main_pid.is_some());
+        let verb = if is_running { "runs" } else { "would start" };
+        let summary = format!("{} {verb} with settings that are no longer on disk", unit.name);
+        let severity = if unit.watched { Severity::Warning } else { Severity::Info };
+        let finding = verdicts.raise(severity, &unit.name, summary);
+        show_differences(finding, &differences);
+        if finding.evidence.is_empty() {
+            quote_changed_files(finding, snapshot, unit);
+        }
+        show_flags(finding, snapshot, unit);
+
+        let is_broken = unit.details().is_some_and(|details| details.is_broken());
+        let restarts = (is_running && differences.iter().any(changes_process)) || is_broken;
+        let restart = format!(" && systemctl restart {}", shell_word(unit.short_name()));
+        finding.began(
+            unit.files
+                .iter()
+                .filter_map(|file| file.changed_at)
+                .max()
+                .filter(|_| unit.dropped_files.is_empty()),
+        );
+        finding.caused_by(&["unit-invalid"], &unit.name);
+        finding.fix(
+            match unit.on_disk().refusals.is_empty() || !unit.has_fragment || unit.masked {
+                true => format!("systemctl daemon-reload{}", if restarts { &restart } else { "" }),
+                false => "correct the unit first: systemd would refuse it as it is".to_owned(),
+            },
+        );
+    }
+}
+
+/// For a setting that was removed, and so has no line.
+fn quote_changed_files(finding: &mut Finding, snapshot: &Snapshot, unit: &Unit) {
+    let loaded_at = snapshot.manager.as_ref().and_then(|manager| manager.loaded_at);
+    let edited = unit.files.iter().filter(|file| file.changed_at > loaded_at);
+    finding.quote(
+        edited.map(|file| Evidence::new(&file.path, None, "(changed since the last reload)")),
+    );
+    finding.quote(unit.dropped_files.iter().map(|file| {
+        Evidence::new(
+            &file.path,
+            None,
+            if file.is_missing() { "(removed)" } else { "(overridden by another file)" },
+        )
+    }));
+}
+
+/// The flags that the edit changes, three ways.
+fn show_flags(finding: &mut Finding, snapshot: &Snapshot, unit: &Unit) {
+    let Some(loaded) = loaded_spawn(snapshot, unit).filter(|_| unit.watched && unit.has_fragment)
+    else {
+        return;
+    };
+    let on_disk = disk_spawn(snapshot, unit);
+    let differences = between(&launch_of(&loaded), &launch_of(&on_disk), &on_disk);
+    let flags: Vec<_> =
+        differences.iter().filter(|difference| difference.area == Area::Argument).collect();
+    let views = [
+        ("on disk", Some(on_disk.words())),
+        ("loaded", Some(loaded.words())),
+        ("running", unit.process.as_ref().map(|process| process.arguments.clone())),
+    ];
+    for (label, words) in
+        views.into_iter().filter(|_| !flags.is_empty() && !on_disk.arguments.is_empty())
+    {
+        let Some(words) = words else { continue };
+        let is_changed =
+            |word: &&String| flags.iter().any(|flag| flag_name(word) == Some(&flag.key));
+        let shown: Vec<&str> = words.iter().filter(is_changed).map(String::as_str).collect();
+        let addresses = shown
+            .iter()
+            .find_map(|word| word.strip_prefix("--node-ip="))
+            .filter(|_| label != "loaded");
+        let is_absent =
+            addresses.is_some_and(|addresses| !absent_addresses(snapshot, addresses).is_empty());
+        let remark = if is_absent { " (no interface has this address)" } else { "" };
+        if flags.iter().any(|flag| flag.key != "arguments") {
+            finding.note(
+                label,
+                if shown.is_empty() { "(not set)".to_owned() } else { shown.join(" ") + remark },
+            );
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What rules answer with.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use crate::model::{
+    Finding, FindingId, Kind, Links, Masked, PathState, Severity, Snapshot, Source, Wants,
+};
+
+#[derive(Debug, Default)]
+pub struct Verdicts {
+    rule: &'static str,
+    sources: &'static [Source],
+    now: Timestamp,
+    findings: BTreeMap<FindingId, Finding>,
+    undecided: BTreeSet<FindingId>,
+    undecided_rules: BTreeSet<&'static str>,
+    /// The next time at which a verdict would change although nothing on the node did.
+    pub look_again: Option<Timestamp>,
+    pub wants: Wants,
+}
+
+impl Verdicts {
+    pub fn for_rule(rule: &'static str, now: Timestamp) -> Self {
+        Self { rule, now, ..Self::default() }
+    }
+
+    /// Whatever is said from here on is said by `rule`.
+    pub(super) fn pass_to(&mut self, rule: &'static str, sources: &'static [Source]) {
+        (self.rule, self.sources) = (rule, sources);
+    }
+
+    /// A second problem of the same subject adds to its finding, under the first one's summary.
+    pub fn raise(
+        &mut self,
+        severity: Severity,
+        subject: impl Into<Masked>,
+        summary: impl Into<Masked>,
+    ) -> &mut Finding {
+        match self.findings.entry(FindingId::new(self.rule, subject)) {
+            Entry::Occupied(known) => {
+                let (finding, summary) = (known.into_mut(), summary.into());
+                finding.severity = finding.severity.max(severity);
+                if summary == finding.summary { finding } else { finding.note("also", summary) }
+            }
+            Entry::Vacant(place) => {
+                let FindingId { rule, subject } = place.key().clone();
+                place.insert(Finding {
+                    rule,
+                    severity,
+                    subject,
+                    summary: summary.into(),
+                    since: self.now,
+                    evidence: Vec::new(),
+                    changes: Vec::new(),
+                    notes: Vec::new(),
+                    symptoms: Vec::new(),
+                    fix: Masked::default(),
+                    links: Links { sources: self.sources.to_vec(), ..Links::default() },
+                })
+            }
+        }
+    }
+
+    /// Neither raises nor clears anything for `subject`.
+    pub fn undecided(&mut self, subject: impl Into<Masked>) {
+        self.undecided.insert(FindingId::new(self.rule, subject));
+    }
+
+    /// Clears none of this rule's findings.
+    pub fn all_undecided(&mut self) {
+        self.undecided_rules.insert(self.rule);
+    }
+
+    pub fn is_undecided(&self, id: &FindingId) -> bool {
+        self.undecided.contains(id) || self.undecided_rules.contains(id.rule.as_str())
+    }
+
+    /// Whether `time` is still to come. If so, there will be another look then.
+    pub fn is_before(&mut self, time: Timestamp) -> bool {
+        if self.now < time {
+            self.look_again = Some(self.look_again.map_or(time, |sooner| sooner.min(time)));
+        }
+        self.now < time
+    }
+
+    /// What is at `path`. Until that is known, `subject` is undecided.
+    pub fn path<'a>(
+        &mut self,
+        snapshot: &'a Snapshot,
+        path: &Path,
+        subject: &str,
+    ) -> Option<&'a PathState> {
+        self.wants.paths.insert(path.to_owned());
+        let state =
+            snapshot.paths.get(path).filter(|state| !matches!(state.kind, Kind::Unreadable(_)));
+        if state.is_none() {
+            self.undecided(subject);
+        }
+        state
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.values()
+    }
+
+    pub(super) fn findings_mut(&mut self) -> impl Iterator<Item = &mut Finding> {
+        self.findings.values_mut()
+    }
+
+    pub fn has(&self, rule: &str, subject: &str) -> bool {
+        self.findings.contains_key(&FindingId::new(rule, subject))
+    }
+}

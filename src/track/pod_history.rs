@@ -1,0 +1,275 @@
+//! Remembers manifests and how their pods fared, since kubelet soon cleans that away.
+
+use std::collections::BTreeSet;
+
+use super::bound;
+use crate::config::Config;
+use crate::formats::manifest::{Pod, ProbeKind};
+use crate::model::{
+    CertificateVersion, History, Kind, Manifest, ManifestHistory, ManifestVersion, PodName,
+    RuntimePod, Snapshot, Standing,
+};
+use crate::rules::Verdicts;
+use crate::rules::pods::crashes::loops;
+use crate::rules::static_pods::invalid::logged_rejection;
+use crate::rules::static_pods::{duplicate, edits};
+
+const MOST_VERSIONS: usize = 8;
+const MOST_PODS: usize = 500;
+/// Of a larger manifest only the last version is kept.
+const LARGEST_KEPT: usize = 128 << 10;
+const MOST_EXITS: usize = 4;
+/// A pod that could not be seen for this long has to prove itself anew.
+const FRESH_PROBE: jiff::SignedDuration = jiff::SignedDuration::from_secs(30);
+
+/// Installers put these in place for the length of one rollout.
+fn is_temporary(pod: &PodName) -> bool {
+    pod.name.ends_with("-startup-monitor")
+}
+
+pub fn remember_manifests(snapshot: &Snapshot, _: &Config, history: &mut History) {
+    let pods = &snapshot.static_pods;
+    let by_pod = pods.by_pod();
+    if !by_pod.is_empty() {
+        history.static_pod_path = pods.path.as_ref().map(|path| path.path.clone());
+    }
+    for (name, files) in by_pod.iter().filter(|(name, _)| !is_temporary(name)) {
+        if !history.manifests.contains_key(name) && history.manifests.len() >= MOST_PODS {
+            continue;
+        }
+        history.forgotten.remove(name);
+        let known = history.manifests.entry(name.clone()).or_default();
+        known.missing_since = None;
+        // A stray copy does not become the manifest by winning.
+        let usual = known.current().and_then(|version| {
+            files.iter().find(|manifest| manifest.file.path == version.file.path)
+        });
+        if let Some(manifest) = usual.copied().or_else(|| duplicate::original(files)) {
+            note_version(known, manifest, snapshot);
+        }
+    }
+    let is_unknown = pods.path.as_ref().is_none_or(|path| matches!(path.kind, Kind::Unreadable(_)));
+    for (_, known) in
+        history.manifests.iter_mut().filter(|(name, _)| !by_pod.contains_key(name) && !is_unknown)
+    {
+        let path = known.current().map(|version| &version.file.path);
+        let is_there = pods
+            .manifests
+            .iter()
+            .any(|manifest| Some(&manifest.file.path) == path && manifest.pod().is_none());
+        known.missing_since = known.missing_since.or(Some(snapshot.now)).filter(|_| !is_there);
+    }
+
+    history.certificates.retain(|path, _| {
+        snapshot.certificates.iter().any(|file| file.path == *path) || by_pod.is_empty()
+    });
+    for file in snapshot.certificates.iter().filter(|file| !file.read_at_start_by.is_empty()) {
+        let versions = history.certificates.entry(file.path.clone()).or_default();
+        let (fingerprint, not_after) =
+            (file.certificate.fingerprint.clone(), file.certificate.not_after);
+        if versions.last().is_none_or(|version| version.fingerprint != fingerprint) {
+            versions.push(CertificateVersion {
+                fingerprint,
+                not_after,
+                written_at: file.modified_at.unwrap_or(snapshot.now),
+            });
+            bound(versions, MOST_VERSIONS, |_| false);
+        }
+    }
+}
+
+fn note_version(known: &mut ManifestHistory, manifest: &Manifest, snapshot: &Snapshot) {
+    let Some(file) = manifest.file.copy() else { return };
+    let means_the_same = |version: &ManifestVersion| {
+        version.file.content == file.content
+            || edits::between(&version.file, &file).is_some_and(|changes| changes.is_empty())
+    };
+    if let Some(current) = known.versions.last_mut().filter(|version| means_the_same(version)) {
+        current.file = file;
+        return;
+    }
+    let written_at = manifest.file.changed_at.unwrap_or(snapshot.now);
+    let earlier =
+        known.versions.iter().position(means_the_same).map(|index| known.versions.remove(index));
+    let (pod_uid, standing) =
+        earlier.map_or((None, Standing::Unproven), |earlier| (earlier.pod_uid, earlier.standing));
+    let most = if file.content.bytes().len() > LARGEST_KEPT { 1 } else { MOST_VERSIONS };
+    known.versions.push(ManifestVersion {
+        file,
+        written_at,
+        pod_uid,
+        healthy_since: None,
+        standing,
+    });
+    bound(&mut known.versions, most, |version| version.standing == Standing::KnownGood);
+}
+
+pub fn remember_runs(snapshot: &Snapshot, _: &Config, history: &mut History) {
+    let Some(runtime) = &snapshot.runtime else { return };
+    if runtime.network_problem.is_none() {
+        history.network_ready_in = Some(snapshot.host.boot_id.clone());
+    }
+    let uids: BTreeSet<&String> = runtime.pods.iter().map(|pod| &pod.uid).collect();
+    history.crashes.retain(|uid, _| uids.contains(uid));
+    history.sandboxes.retain(|uid, _| uids.contains(uid));
+    for pod in &runtime.pods {
+        if pod.sandbox.attempt > 0 {
+            let created = &mut history.sandboxes.entry(pod.uid.clone()).or_default().created;
+            if created.last().is_none_or(|&(_, at)| at < pod.sandbox.created_at) {
+                created.push((pod.sandbox.attempt, pod.sandbox.created_at));
+                bound(created, MOST_EXITS, |_| false);
+            }
+        }
+        for container in &pod.containers {
+            let runs = container.earlier.iter().rev().chain([&container.latest]);
+            for exit in runs.filter_map(|run| run.exit.as_ref()) {
+                // An init container that did its work at once is not worth a record.
+                if exit.code == 0 && container.latest.attempt == 0 {
+                    continue;
+                }
+                let exits = &mut history
+                    .crashes
+                    .entry(pod.uid.clone())
+                    .or_default()
+                    .entry(container.name.clone())
+                    .or_default()
+                    .exits;
+                if exits.last().is_none_or(|last| last.finished_at < exit.finished_at) {
+                    exits.push(exit.clone());
+                    bound(exits, MOST_EXITS, |_| false);
+                }
+            }
+        }
+    }
+}
+
+/// The URLs of a pod's liveness and readiness probes.
+pub fn probes_of(pod: &Pod, running: &RuntimePod) -> Vec<String> {
+    let probes = pod.containers.iter().flat_map(|container| &container.http_probes);
+    let urls = probes.filter(|probe| probe.kind != ProbeKind::Startup).filter_map(|probe| {
+        let host = probe
+            .host
+            .as_deref()
+            .or(running.sandbox.ip.as_deref())
+            .or(pod.host_network.then_some("127.0.0.1"))?;
+        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+        Some(format!(
+            "{}://{host}:{}/{}",
+            probe.scheme.to_lowercase(),
+            probe.port?,
+            probe.path.trim_start_matches('/')
+        ))
+    });
+    urls.collect()
+}
+
+/// Marks a version known-good once that very content has run well for long enough, and takes the
+/// mark back if it then causes a crash loop.
+pub fn judge_manifests(snapshot: &Snapshot, config: &Config, history: &mut History) {
+    let Some(runtime) = &snapshot.runtime else { return };
+    let loops = loops(snapshot);
+    for (name, files) in snapshot.static_pods.by_pod() {
+        let (Some(known), Some(winner)) = (history.manifests.get_mut(&name), files.last()) else {
+            continue;
+        };
+        let changes = known
+            .predecessor()
+            .zip(known.current())
+            .and_then(|(then, now)| edits::between(&then.file, &now.file));
+        let other_uids: Vec<String> =
+            known.earlier().iter().filter_map(|version| version.pod_uid.clone()).collect();
+        let (Some(version), Some(pod)) = (known.versions.last_mut(), winner.pod()) else {
+            continue;
+        };
+        let differs = |file: &&Manifest| {
+            file.file.copy().is_none_or(|copy| {
+                copy.content != version.file.content
+                    && edits::between(&version.file, &copy)
+                        .is_none_or(|changes| !changes.is_empty())
+            })
+        };
+        let running = snapshot.running_static_pod(&name).filter(|running| {
+            let is_newer = running.sandbox.created_at > version.written_at;
+            let is_its_own = version.pod_uid.as_ref() == Some(&running.uid)
+                || !other_uids.contains(&running.uid)
+                || (is_newer && pod.uid.is_some());
+            let is_rejected =
+                logged_rejection(snapshot, winner, &mut Verdicts::for_rule("", snapshot.now))
+                    .is_some();
+            is_its_own
+                && !is_rejected
+                && !files.iter().any(differs)
+                && edits::is_current(snapshot, pod, running) == Some(true)
+        });
+        let Some(running) = running else {
+            version.healthy_since = None;
+            continue;
+        };
+        version.pod_uid = Some(running.uid.clone());
+
+        let mut crashes =
+            loops.iter().filter(|crash| crash.pod.uid == running.uid && crash.peer().is_none());
+        if version.standing == Standing::KnownGood
+            && crashes.any(|crash| {
+                changes.as_ref().is_some_and(|changes| edits::is_named_in(changes, crash.why()))
+            })
+        {
+            version.standing = Standing::Revoked;
+        }
+        if version.standing != Standing::KnownGood {
+            version.healthy_since = healthy_since(snapshot, pod, running, version);
+            let has_lasted = version.healthy_since.is_some_and(|since| {
+                runtime.seen_at.duration_since(since) >= config.static_pods.known_good_after.0
+            });
+            if has_lasted && version.standing == Standing::Unproven {
+                version.standing = Standing::KnownGood;
+            }
+        }
+    }
+}
+
+fn healthy_since(
+    snapshot: &Snapshot,
+    pod: &Pod,
+    running: &RuntimePod,
+    version: &ManifestVersion,
+) -> Option<jiff::Timestamp> {
+    let mut started_at = version.written_at;
+    for container in pod.containers.iter().filter(|container| !container.init) {
+        let run = &running.container(&container.name)?.latest;
+        started_at = started_at.max(run.is_running.then_some(run.created_at)?);
+    }
+    let unbroken = version.healthy_since.filter(|&since| since >= started_at);
+    let mut since = started_at;
+    for url in probes_of(pod, running) {
+        // Until a restarted daemon has probed, what it knew stands.
+        let Some(probe) = snapshot
+            .probes
+            .get(&url)
+            .filter(|probe| probe.at > started_at && snapshot.age(probe.at) < FRESH_PROBE)
+        else {
+            return unbroken.filter(|_| snapshot.probes.is_empty());
+        };
+        since = since.max(probe.passed.then_some(probe.at)?);
+    }
+    unbroken.or(Some(since))
+}
+
+/// Asks for the probes, and the further looks, that unproven versions need.
+pub fn want_proof(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
+    for (_, pod) in snapshot.static_pods.in_effect() {
+        let name = PodName::of(pod);
+        let version = snapshot.history.manifests.get(&name).and_then(ManifestHistory::current);
+        let Some(version) = version.filter(|version| version.standing == Standing::Unproven) else {
+            continue;
+        };
+        if let Some(running) =
+            snapshot.running_static_pod(&name).filter(|running| running.runs_something())
+        {
+            verdicts.wants.probes.extend(probes_of(pod, running));
+        }
+        if let Some(since) = version.healthy_since {
+            verdicts.is_before(since + config.static_pods.known_good_after.0);
+        }
+    }
+}

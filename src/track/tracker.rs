@@ -1,0 +1,187 @@
+//! Findings over time: when one opens, since when it stands, and when it may clear.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Finding, FindingId, Links, Sight, Snapshot};
+use crate::rules::Verdicts;
+
+/// A finding opens or clears only when a second look, this much later, agrees.
+/// That hides the moments inside a save, a rename or a restart.
+pub const SECOND_LOOK: SignedDuration = SignedDuration::from_millis(150);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transition {
+    Opened(Finding),
+    /// An open finding became more severe.
+    Escalated(Finding),
+    Cleared(Finding),
+}
+
+/// An open finding in the form that outlives a restart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Open {
+    finding: Finding,
+    links: Links,
+}
+
+#[derive(Debug, Default)]
+pub struct Tracker {
+    open: BTreeMap<FindingId, Finding>,
+    /// Findings that are about to open or clear, and when that was first seen.
+    turning: BTreeMap<FindingId, Timestamp>,
+}
+
+impl Tracker {
+    pub fn restore(stored: Vec<Open>) -> Self {
+        let findings = stored.into_iter().map(|open| Finding { links: open.links, ..open.finding });
+        Self { open: findings.map(|finding| (finding.id(), finding)).collect(), ..Self::default() }
+    }
+
+    pub fn stored(&self) -> Vec<Open> {
+        let store =
+            |finding: &Finding| Open { finding: finding.clone(), links: finding.links.clone() };
+        self.open.values().map(store).collect()
+    }
+
+    /// Causes and symptoms alike, not yet nested.
+    pub fn open(&self) -> impl Iterator<Item = &Finding> {
+        self.open.values()
+    }
+
+    /// When the next look has to begin for something to open or clear.
+    pub fn look_again(&self) -> Option<Timestamp> {
+        self.turning.values().min().map(|&first| first + SECOND_LOOK)
+    }
+
+    /// `looked_at` is when the last complete look at the machine began.
+    /// `None` takes the verdicts at their word, for a single look that has no second.
+    pub fn update(
+        &mut self,
+        snapshot: &Snapshot,
+        verdicts: &Verdicts,
+        looked_at: Option<Timestamp>,
+    ) -> Vec<Transition> {
+        let before = std::mem::take(&mut self.turning);
+        let mut confirmed = |id: &FindingId| {
+            // The clock may have been stepped back since.
+            let first = before.get(id).map_or(snapshot.now, |&first| first.min(snapshot.now));
+            let agreed = looked_at.is_none_or(|looked_at| looked_at >= first + SECOND_LOOK);
+            if !agreed {
+                self.turning.insert(id.clone(), first);
+            }
+            agreed
+        };
+
+        let mut transitions = Vec::new();
+        let mut absent = std::mem::take(&mut self.open);
+        for mut finding in verdicts.findings().cloned() {
+            let id = finding.id();
+            match absent.remove(&id) {
+                Some(known) => {
+                    finding.since = known.since.min(snapshot.now);
+                    // Work that began later does not excuse what was wrong before it.
+                    if finding.links.excused {
+                        finding.severity = known.severity;
+                    } else if finding.severity > known.severity {
+                        if confirmed(&id) {
+                            transitions.push(Transition::Escalated(finding.clone()));
+                        } else {
+                            finding = known;
+                        }
+                    }
+                }
+                None if confirmed(&id) => transitions.push(Transition::Opened(finding.clone())),
+                None => continue,
+            }
+            self.open.insert(id, finding);
+        }
+        for (id, finding) in absent {
+            let is_unseen = |source| snapshot.sights.get(source).is_none_or(Sight::is_blind);
+            let blind = finding.links.sources.iter().any(is_unseen);
+            if blind || verdicts.is_undecided(&id) || !confirmed(&id) {
+                self.open.insert(id, finding);
+            } else {
+                transitions.push(Transition::Cleared(finding));
+            }
+        }
+        transitions
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Severity, Source};
+
+    /// Gives the tracker one look at `millis`, and names the transitions.
+    fn look(tracker: &mut Tracker, millis: i64, found: Option<Severity>, blind: bool) -> String {
+        let now = Timestamp::from_millisecond(millis).unwrap();
+        let mut snapshot = Snapshot { now, ..Snapshot::default() };
+        let sight = if blind { Sight::blind("no bus") } else { Sight::Seen { at: now } };
+        snapshot.sights.insert(Source::Systemd, sight);
+        let mut verdicts = Verdicts::for_rule("unit-failing", now);
+        if let Some(severity) = found {
+            verdicts.raise(severity, "a.service", "fails").rests_on(Source::Systemd);
+        }
+        let name = |transition| match transition {
+            Transition::Opened(_) => "opened",
+            Transition::Escalated(_) => "escalated",
+            Transition::Cleared(_) => "cleared",
+        };
+        tracker.update(&snapshot, &verdicts, Some(now)).into_iter().map(name).collect()
+    }
+
+    const WARNING: Option<Severity> = Some(Severity::Warning);
+
+    #[test]
+    fn opens_and_clears_once_and_only_on_a_second_look() {
+        let tracker = &mut Tracker::default();
+        let looks = [
+            (0, WARNING),
+            (100, WARNING),
+            (200, WARNING),
+            (300, WARNING),
+            (400, None),
+            (600, None),
+        ];
+        let seen = looks.map(|(millis, found)| look(tracker, millis, found, false));
+        assert_eq!(seen, ["", "", "opened", "", "", "cleared"]);
+        assert_eq!(tracker.look_again(), None);
+    }
+
+    #[test]
+    fn a_blink_changes_nothing() {
+        let tracker = &mut Tracker::default();
+        for (millis, found) in [(0, WARNING), (50, None), (300, WARNING), (350, None), (900, None)]
+        {
+            assert_eq!(look(tracker, millis, found, false), "");
+        }
+    }
+
+    #[test]
+    fn a_blind_source_clears_nothing_even_across_a_restart() {
+        let tracker = &mut Tracker::default();
+        look(tracker, 0, WARNING, false);
+        look(tracker, 200, WARNING, false);
+        let stored = serde_json::to_string(&tracker.stored()).unwrap();
+        let tracker = &mut Tracker::restore(serde_json::from_str(&stored).unwrap());
+        assert_eq!([1000, 2000].map(|millis| look(tracker, millis, None, true)), ["", ""]);
+        assert_eq!(look(tracker, 3000, WARNING, false), "");
+        assert_eq!(
+            tracker.open().map(|finding| finding.since.as_millisecond()).collect::<Vec<_>>(),
+            [200]
+        );
+    }
+
+    #[test]
+    fn a_rise_in_severity_is_announced() {
+        let tracker = &mut Tracker::default();
+        let critical = Some(Severity::Critical);
+        let looks = [(0, WARNING), (200, WARNING), (400, critical), (600, critical)];
+        let seen = looks.map(|(millis, found)| look(tracker, millis, found, false));
+        assert_eq!(seen, ["", "opened", "", "escalated"]);
+    }
+}
