@@ -2,6 +2,7 @@
 //!
 //! docs/architecture.md says which module may import which.
 
+pub mod cluster;
 pub mod config;
 pub mod formats;
 pub mod model;

@@ -109,6 +109,13 @@ impl UnitDirectories {
         Arc::clone(&self.aliases)
     }
 
+    /// The services that have a file of their own, templates aside.
+    pub fn services(&self) -> impl Iterator<Item = &str> {
+        let own = self.units.iter().filter(|(_, entry)| matches!(entry, Entry::File(_)));
+        own.map(|(name, _)| name.as_str())
+            .filter(|name| name.ends_with(".service") && !name.ends_with("@.service"))
+    }
+
     /// `aliases` are the loaded unit's `Names`. Those that are on disk are found without them.
     pub fn locate(
         &self,

@@ -1,0 +1,113 @@
+//! Turns the runtime's flat lists into pods, their containers and those containers' runs.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use tonic::{Code, Status};
+
+use super::LIST_DEADLINE;
+use super::api::{self, Client};
+use crate::model::{Container, Exit, Mount, PodName, Run, RuntimePod, Sandbox};
+
+fn time(nanoseconds: i64) -> Timestamp {
+    Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default()
+}
+
+/// Static pods come first. A run that has ended gets an empty `exit`, for `describe` to fill.
+pub fn group(
+    mut sandboxes: Vec<api::Sandbox>,
+    mut containers: Vec<api::Container>,
+) -> Vec<RuntimePod> {
+    sandboxes.sort_by_key(|sandbox| Reverse(sandbox.created_at));
+    containers.sort_by_key(|container| Reverse(container.created_at));
+    let mut pods: BTreeMap<String, RuntimePod> = BTreeMap::new();
+    let mut owners = HashMap::new();
+    for sandbox in sandboxes {
+        let Some(metadata) = sandbox.metadata else { continue };
+        owners.insert(sandbox.id.clone(), metadata.uid.clone());
+        pods.entry(metadata.uid.clone()).or_insert_with(|| RuntimePod {
+            name: PodName { namespace: metadata.namespace, name: metadata.name },
+            uid: metadata.uid,
+            is_static: sandbox
+                .annotations
+                .get("kubernetes.io/config.source")
+                .is_some_and(|source| source == "file"),
+            sandbox: Sandbox {
+                id: sandbox.id,
+                ready: sandbox.state == api::SANDBOX_READY,
+                attempt: metadata.attempt,
+                created_at: time(sandbox.created_at),
+                ip: None,
+            },
+            containers: Vec::new(),
+        });
+    }
+    for container in containers {
+        let pod = owners.get(&container.sandbox_id).and_then(|uid| pods.get_mut(uid));
+        let (Some(pod), Some(metadata)) = (pod, container.metadata) else { continue };
+        let run = Run {
+            id: container.id,
+            sandbox_id: container.sandbox_id,
+            attempt: metadata.attempt,
+            created_at: time(container.created_at),
+            is_running: container.state == api::CONTAINER_RUNNING,
+            exit: (container.state == api::CONTAINER_EXITED).then(Exit::default),
+            ..Run::default()
+        };
+        match pod.containers.iter_mut().find(|known| known.name == metadata.name) {
+            Some(known) => known.earlier.push(run),
+            None => pod.containers.push(Container {
+                name: metadata.name,
+                latest: run,
+                earlier: Vec::new(),
+            }),
+        }
+    }
+    let mut pods: Vec<_> = pods.into_values().collect();
+    pods.sort_by_key(|pod| !pod.is_static);
+    pods
+}
+
+/// False if kubelet has removed the container since it was listed.
+pub async fn describe(
+    client: &Client,
+    run: &mut Run,
+    with_arguments: bool,
+) -> Result<bool, Status> {
+    let request = api::ById { id: run.id.clone(), verbose: with_arguments };
+    let reply: api::ContainerStatusReply =
+        match client.call("ContainerStatus", request, LIST_DEADLINE).await {
+            Err(status) if status.code() == Code::DeadlineExceeded => return Err(status),
+            Err(_) => return Ok(false),
+            Ok(reply) => reply,
+        };
+    let Some(status) = reply.status else { return Ok(false) };
+    run.arguments = reply.info.get("info").and_then(|info| arguments(info));
+    if status.state == api::CONTAINER_EXITED {
+        let mount = |mount: api::Mount| Mount {
+            inside: mount.container_path.into(),
+            host: Some(mount.host_path.into()),
+        };
+        run.mounts = status.mounts.into_iter().map(mount).collect();
+        run.is_running = false;
+        run.exit = Some(Exit {
+            attempt: run.attempt,
+            sandbox_id: run.sandbox_id.clone(),
+            code: status.exit_code,
+            reason: status.reason,
+            message: status.message,
+            // A command that could not be started has no start time.
+            started_at: time(status.started_at).max(run.created_at),
+            finished_at: time(status.finished_at).max(run.created_at),
+            log: status.log_path.into(),
+            why: None,
+        });
+    }
+    Ok(true)
+}
+
+fn arguments(info: &str) -> Option<Vec<String>> {
+    let mut info: serde_json::Value = serde_json::from_str(info).ok()?;
+    serde_json::from_value(info.pointer_mut("/runtimeSpec/process/args")?.take()).ok()
+}

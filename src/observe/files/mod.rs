@@ -1,0 +1,176 @@
+//! One look at the machine's files and processes. It blocks, so it runs on a worker thread.
+
+mod certificates;
+mod configuration;
+pub mod disk;
+mod distribution;
+mod kubelet;
+mod processes;
+mod runtime_setup;
+mod static_pods;
+mod units;
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use self::disk::{Disk, Stamp};
+use super::inotify::Interests;
+use super::systemd::Loaded;
+use crate::config::Config;
+use crate::model::{
+    CertificateFile, History, Host, Kubelet, Manager, Manifest, PathState, RuntimeSetup, Sight,
+    Sights, Snapshot, Source, StaticPods, Unit, Wants,
+};
+
+/// Rules cannot make a look cost more than this.
+const MOST_WANTED_PATHS: usize = 5000;
+
+pub struct Request {
+    pub config: Arc<Config>,
+    /// The last that systemd said, even if it cannot be asked now.
+    pub loaded: Option<Arc<Loaded>>,
+    pub history: History,
+    pub wants: Wants,
+    /// The command line that an embedded kubelet logged.
+    pub logged_arguments: Option<Vec<String>>,
+}
+
+pub struct Look {
+    pub began_at: Timestamp,
+    /// Something was in the middle of changing.
+    pub in_flux: bool,
+    pub interests: Interests,
+    sights: Sights,
+    host: Host,
+    manager: Option<Manager>,
+    units: Vec<Unit>,
+    kubelet: Option<Kubelet>,
+    static_pods: StaticPods,
+    certificates: Vec<CertificateFile>,
+    runtime_setup: Option<RuntimeSetup>,
+    paths: BTreeMap<PathBuf, PathState>,
+    namespaces: BTreeMap<String, String>,
+}
+
+impl Look {
+    pub fn apply_to(self, snapshot: &mut Snapshot) {
+        snapshot.sights.extend(self.sights);
+        snapshot.host = self.host;
+        snapshot.manager = self.manager;
+        snapshot.units = self.units;
+        snapshot.kubelet = self.kubelet;
+        snapshot.static_pods = self.static_pods;
+        snapshot.certificates = self.certificates;
+        snapshot.runtime_setup = self.runtime_setup;
+        snapshot.paths = self.paths;
+        snapshot.namespaces = self.namespaces;
+    }
+}
+
+/// Keeps what makes the next look cheaper.
+#[derive(Default)]
+pub struct Files {
+    closed: HashSet<Stamp>,
+    binaries: processes::Binaries,
+    manifests: Vec<Manifest>,
+}
+
+impl Files {
+    pub fn look(&mut self, request: &Request) -> Look {
+        let began_at = Timestamp::now();
+        let disk = &mut Disk::new(began_at, std::mem::take(&mut self.closed));
+        let census = processes::census();
+        let mut host = host(disk);
+        host.writers = census.writers;
+
+        let manager = request.loaded.as_ref().map(|loaded| units::with_load_time(&loaded.manager));
+        let mut units = units::look(disk, &mut self.binaries, request, manager.as_ref(), &host);
+        let kubelet =
+            kubelet::find(disk, request, manager.as_ref(), &units, &census.kubelets, &host);
+        if let Some(kubelet) = &kubelet {
+            kubelet::share_configuration(kubelet, &mut units);
+        }
+        let static_pods = static_pods::look(disk, request, kubelet.as_ref(), &self.manifests);
+        let certificates = certificates::look(disk, kubelet.as_ref(), &static_pods);
+        let runtime_setup = runtime_setup::look(disk, &request.config, kubelet.as_ref(), &units);
+        let wanted = request.wants.paths.iter().take(MOST_WANTED_PATHS);
+        let paths = wanted.map(|path| (path.clone(), disk.path_state(path))).collect();
+        let namespace = |uid: &String| {
+            Some((uid.clone(), kubelet::namespace_of(disk, kubelet.as_ref()?, uid)?))
+        };
+        let namespaces = request.wants.namespaces.iter().filter_map(namespace).collect();
+
+        self.manifests.clone_from(&static_pods.manifests);
+        self.closed = std::mem::take(&mut disk.closed);
+        let seen = || Sight::Seen { at: began_at };
+        let no_kubelet = || Sight::not_applicable("no kubelet is installed or running here");
+        let sights = Sights::from([
+            (Source::Files, failures(&disk.failures).unwrap_or_else(seen)),
+            (Source::Processes, unreadable_processes(&units).unwrap_or_else(seen)),
+            (Source::Kubelet, kubelet.as_ref().map_or_else(no_kubelet, |_| seen())),
+        ]);
+        Look {
+            began_at,
+            in_flux: disk.in_flux,
+            interests: std::mem::take(&mut disk.interests),
+            sights,
+            host,
+            manager,
+            units,
+            kubelet,
+            static_pods,
+            certificates,
+            runtime_setup,
+            paths,
+            namespaces,
+        }
+    }
+}
+
+fn host(disk: &mut Disk) -> Host {
+    let line = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
+    let kernel = rustix::system::uname();
+    let swaps = line("/proc/swaps");
+    let swap: Vec<_> = swaps
+        .lines()
+        .skip(1)
+        .filter_map(|line| line.split(' ').next())
+        .map(str::to_owned)
+        .collect();
+    Host {
+        hostname: kernel.nodename().to_string_lossy().into_owned(),
+        boot_id: boot_id(),
+        machine_id: line("/etc/machine-id"),
+        kernel_release: kernel.release().to_string_lossy().into_owned(),
+        writers: Vec::new(),
+        fstab: (!swap.is_empty()).then(|| disk.read(Path::new("/etc/fstab"))),
+        swap,
+    }
+}
+
+/// As systemd writes it: without dashes.
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_default()
+        .trim()
+        .replace('-', "")
+}
+
+fn failures(failures: &[String]) -> Option<Sight> {
+    let first = failures.first()?;
+    let others = failures.iter().collect::<HashSet<_>>().len() - 1;
+    let more = if others > 0 { format!(", and {others} more") } else { String::new() };
+    Some(Sight::blind(format!("{first}{more}{}", super::root_hint())))
+}
+
+fn unreadable_processes(units: &[Unit]) -> Option<Sight> {
+    let is_hidden =
+        |unit: &&Unit| unit.process.as_ref().is_some_and(|process| process.environment.is_none());
+    let hidden: Vec<_> = units.iter().filter(is_hidden).map(|unit| unit.name.as_str()).collect();
+    let reason = format!("the environment and binary of {} cannot be read", hidden.join(", "));
+    (!hidden.is_empty()).then(|| Sight::blind(reason + super::root_hint()))
+}

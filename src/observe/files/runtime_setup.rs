@@ -1,0 +1,78 @@
+//! Which runtime kubelet talks to, and where that keeps its CNI configuration.
+
+use std::path::{Path, PathBuf};
+
+use super::configuration::absolute;
+use super::disk::Disk;
+use crate::config::Config;
+use crate::formats::settings;
+use crate::model::{Configuration, Kubelet, Program, RuntimeSetup, Unit};
+
+const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+const DOCKERSHIM_SOCKET: &str = "/var/run/dockershim.sock";
+
+pub fn look(
+    disk: &mut Disk,
+    config: &Config,
+    kubelet: Option<&Kubelet>,
+    units: &[Unit],
+) -> Option<RuntimeSetup> {
+    let socket =
+        config.runtime.socket.get().map(Path::to_owned).or_else(|| socket_of(disk, kubelet?))?;
+    // The socket comes and goes with the runtime.
+    disk.path_state(&socket);
+    let name = socket.file_name().unwrap_or_default().to_string_lossy();
+    let program = [
+        ("cri-dockerd", Program::CriDockerd),
+        ("crio", Program::Crio),
+        ("containerd", Program::Containerd),
+    ]
+    .into_iter()
+    .find_map(|(word, program)| name.contains(word).then_some(program));
+    // A containerd of its own is not the one that k3s and its kin start.
+    let is_embedded =
+        ["k3s", "k0s", "microk8s"].iter().any(|word| socket.iter().any(|part| part == *word));
+    let runs_it = |unit: &&Unit| unit.configuration.as_ref().map(|files| files.program) == program;
+    let unit = units
+        .iter()
+        .filter(|unit| program.is_some() && runs_it(unit) && !is_embedded)
+        .max_by_key(|unit| unit.process.is_some());
+
+    let configured = unit.and_then(|unit| unit.configuration.as_ref()).and_then(cni_directory);
+    let cni_directory = configured.unwrap_or_else(|| "/etc/cni/net.d".into());
+    let is_cni = |path: &&PathBuf| {
+        path.extension().is_some_and(|end| end == "conf" || end == "conflist" || end == "json")
+    };
+    let cni_files =
+        disk.list(&cni_directory).iter().filter(is_cni).map(|path| disk.read(path)).collect();
+    Some(RuntimeSetup {
+        socket,
+        program,
+        unit: unit.map(|unit| unit.name.clone()),
+        cni_directory,
+        cni_files,
+    })
+}
+
+fn socket_of(disk: &mut Disk, kubelet: &Kubelet) -> Option<PathBuf> {
+    let endpoint = kubelet.setting("container-runtime-endpoint", "containerRuntimeEndpoint");
+    match endpoint.filter(|endpoint| !endpoint.value.is_empty()) {
+        Some(endpoint) if endpoint.value.starts_with("tcp://") => None,
+        Some(endpoint) => Some(absolute(endpoint.value.trim_start_matches("unix://"))),
+        // Until 1.23 the default was kubelet's own shim, which speaks an older CRI.
+        None if !disk.stat(Path::new(DOCKERSHIM_SOCKET)).is_missing() => None,
+        None => kubelet.config_is_whole().then(|| CONTAINERD_SOCKET.into()),
+    }
+}
+
+fn cni_directory(configuration: &Configuration) -> Option<PathBuf> {
+    let settings = configuration
+        .files()
+        .filter_map(|file| settings::from_toml(file.content.as_ref()?.bytes()).ok());
+    let is_it = |key: &str| key.ends_with("cni.conf_dir") || key.ends_with("network.network_dir");
+    settings
+        .flatten()
+        .filter(|(key, _)| is_it(key))
+        .last()
+        .map(|(_, setting)| absolute(&setting.value))
+}

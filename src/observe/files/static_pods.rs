@@ -1,0 +1,165 @@
+//! Reads the static pod path as kubelet does, and looks around when nothing is there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Request;
+use super::configuration::absolute;
+use super::disk::{self, Disk};
+use crate::formats::manifest::{self, Verdict};
+use crate::model::{
+    Distribution, Evidence, File, Kind, Kubelet, Manifest, PodName, Setting, StaticPods,
+};
+use crate::observe::inotify::Interest;
+
+const USUAL_PLACES: [&str; 3] =
+    ["/etc/kubernetes/manifests", "/etc/kubelet.d", "/etc/pf9/kube.d/pod-manifests"];
+/// How many files and directories a search for stray manifests may open.
+const SEARCH_BUDGET: usize = 300;
+
+/// Each component, and a file that kubeadm writes only where that component runs.
+const KUBEADM_COMPONENTS: [(&str, &str); 4] = [
+    ("etcd", "/etc/kubernetes/pki/etcd/healthcheck-client.crt"),
+    ("kube-apiserver", "/etc/kubernetes/pki/apiserver.crt"),
+    ("kube-controller-manager", "/etc/kubernetes/controller-manager.conf"),
+    ("kube-scheduler", "/etc/kubernetes/scheduler.conf"),
+];
+
+pub fn look(
+    disk: &mut Disk,
+    request: &Request,
+    kubelet: Option<&Kubelet>,
+    before: &[Manifest],
+) -> StaticPods {
+    let setting = match request.config.static_pods.path.get() {
+        Some(path) => Some(configured(path)),
+        None => kubelet.and_then(|kubelet| kubelet.setting("pod-manifest-path", "staticPodPath")),
+    };
+    let setting = setting.filter(|setting| !setting.value.is_empty());
+    let is_unknown = kubelet.is_some_and(|kubelet| !kubelet.config_is_whole());
+    let remembered = request.history.static_pod_path.clone();
+    let path = setting.as_ref().map(|setting| absolute(&setting.value));
+    let path = path.or(remembered.clone().filter(|_| is_unknown)).map(|path| disk.stat(&path));
+
+    let mut pods = StaticPods { setting, ..StaticPods::default() };
+    let files = match &path {
+        Some(path) if path.kind == Kind::Directory => {
+            disk.list(&path.path).into_iter().filter(|path| !is_hidden(path)).collect()
+        }
+        Some(path) => vec![path.path.clone()],
+        None => Vec::new(),
+    };
+    let files = files.iter().map(|path| disk.read(path));
+    pods.manifests = files.filter_map(|file| judge(file, before)).collect();
+    if kubelet.is_some() && pods.manifests.is_empty() {
+        pods.elsewhere = search(disk, path.as_ref().map(|path| path.path.as_path()), remembered);
+    }
+    if kubelet.is_some_and(|kubelet| kubelet.distribution == Distribution::Kubeadm) {
+        pods.kubeadm_components = kubeadm_components(disk);
+    }
+    pods.path = path;
+    pods
+}
+
+fn configured(path: &Path) -> Setting {
+    let (name, value) = ("static_pods.path".to_owned(), path.display().to_string());
+    Setting {
+        evidence: Evidence::new("nodemend's configuration", None, format!("{name} = {value:?}")),
+        name,
+        value,
+    }
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+/// kubelet passes over directories, special files and dangling links.
+fn judge(file: File, before: &[Manifest]) -> Option<Manifest> {
+    let known = before
+        .binary_search_by(|manifest| manifest.file.path.cmp(&file.path))
+        .ok()
+        .map(|index| &before[index]);
+    let verdict = match (&file.kind, &file.content, known) {
+        (_, Some(_), Some(known)) if known.file.content == file.content => {
+            Arc::clone(&known.verdict)
+        }
+        (_, Some(content), _) => Arc::new(manifest::read(content.bytes())),
+        (Kind::File, None, _) => {
+            Arc::new(Verdict::CannotTell("it is larger than 1 MiB".to_owned()))
+        }
+        (Kind::Unreadable(why), None, _) => Arc::new(Verdict::CannotTell(why.clone())),
+        _ => return None,
+    };
+    Some(Manifest { file, verdict })
+}
+
+/// Certificates alone prove nothing, since people copy them to machines that are yet to join.
+fn kubeadm_components(disk: &mut Disk) -> BTreeMap<String, PathBuf> {
+    let mut exists =
+        |path: &str| matches!(disk.path_state(Path::new(path)).kind, Kind::File | Kind::Directory);
+    let mut components: BTreeMap<_, _> = KUBEADM_COMPONENTS
+        .into_iter()
+        .filter(|(_, proof)| exists(proof))
+        .map(|(name, proof)| (name.to_owned(), PathBuf::from(proof)))
+        .collect();
+    if !components.contains_key("kube-scheduler")
+        && !components.contains_key("kube-controller-manager")
+    {
+        components.clear();
+    }
+    components
+}
+
+/// The usual places, the last one, and the neighbourhood of the path.
+fn search(
+    disk: &mut Disk,
+    path: Option<&Path>,
+    remembered: Option<PathBuf>,
+) -> BTreeMap<PathBuf, Vec<PodName>> {
+    let entries = |directory: &Path| {
+        let entries = directory.read_dir().into_iter().flatten().flatten().take(SEARCH_BUDGET);
+        entries.map(|entry| entry.path()).filter(|path| !is_hidden(path)).collect::<BTreeSet<_>>()
+    };
+    let mut places: Vec<PathBuf> =
+        remembered.into_iter().chain(USUAL_PLACES.map(PathBuf::from)).collect();
+    for place in &places {
+        disk.watch(place, Interest::Entries);
+    }
+    // /etc and the like hold too much that is none of kubelet's business.
+    let parent = path.and_then(Path::parent).filter(|parent| parent.components().count() > 2);
+    places.extend(parent.map(Path::to_owned));
+    places.extend(path.into_iter().chain(parent).flat_map(entries).filter(|path| path.is_dir()));
+
+    let (mut found, mut searched, mut budget) = (BTreeMap::new(), BTreeSet::new(), SEARCH_BUDGET);
+    for place in places {
+        if !searched.insert(place.canonicalize().unwrap_or_else(|_| place.clone())) {
+            continue;
+        }
+        let files = if place.is_dir() { entries(&place) } else { BTreeSet::from([place.clone()]) };
+        let files: Vec<_> = files.into_iter().take(budget).collect();
+        budget -= files.len();
+        let pods: Vec<_> = files.iter().filter_map(|file| Some((file, pod_in(file)?))).collect();
+        // A path that names a file is best replaced by one that names the same file.
+        match pods.iter().find(|(file, _)| file.file_name() == path.and_then(Path::file_name)) {
+            Some((file, pod)) => found.insert((*file).clone(), vec![pod.clone()]),
+            None if pods.is_empty() => None,
+            None => found.insert(place, pods.into_iter().map(|(_, pod)| pod).collect()),
+        };
+    }
+    found
+}
+
+fn pod_in(path: &Path) -> Option<PodName> {
+    let extension = path.extension()?.to_str()?;
+    let is_small_file =
+        path.metadata().is_ok_and(|file| file.is_file() && file.len() <= disk::LARGEST_FILE);
+    if !is_small_file || !matches!(extension, "yaml" | "yml" | "json" | "manifest") {
+        return None;
+    }
+    match manifest::read(&std::fs::read(path).ok()?) {
+        Verdict::Pod(pod) => Some(PodName::of(&pod)),
+        _ => None,
+    }
+}

@@ -1,0 +1,96 @@
+//! One look at each source that keeps something between looks, and what any look returns.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::cri::{self, Cri};
+use super::files::{Files, Look, Request};
+use super::inotify::Inotify;
+use super::journal::Answer;
+use super::systemd::{Bus, Loaded, Signal};
+use crate::config::Config;
+use crate::model::{Network, NodeObject, Probe, Sight};
+
+pub const READ_DEADLINE: Duration = Duration::from_secs(5);
+
+/// News that comes by itself.
+pub enum Event {
+    FileChanged,
+    NetworkChanged,
+    Systemd(Signal),
+    Journal(Answer),
+}
+
+pub enum Seen {
+    Systemd(anyhow::Result<(Bus, Loaded)>),
+    Files(anyhow::Result<Box<FilesSeen>>),
+    Journal(Answer),
+    KubeletLog(Answer),
+    Cri(Box<Cri>, Result<cri::Seen, cri::Failure>),
+    Network(anyhow::Result<Network>),
+    Node(anyhow::Result<Option<NodeObject>>),
+    Probes(BTreeMap<String, Probe>),
+}
+
+/// A failure drops the connection, so the next look starts from a new one.
+pub async fn at_systemd(
+    bus: Option<Bus>,
+    events: Option<UnboundedSender<Event>>,
+    config: Arc<Config>,
+    detailed: BTreeSet<String>,
+    known: Option<Arc<Loaded>>,
+) -> anyhow::Result<(Bus, Loaded)> {
+    let (bus, known) = match bus {
+        Some(bus) => (bus, known),
+        None => {
+            let mut bus = Bus::connect().await?;
+            if let Some(events) = events {
+                bus.listen(move |signal| drop(events.send(Event::Systemd(signal)))).await?;
+            }
+            (bus, None)
+        }
+    };
+    let loaded = bus.read(&config, &detailed, known).await?;
+    Ok((bus, loaded))
+}
+
+pub struct FilesSeen {
+    pub look: Look,
+    pub inotify: Option<Sight>,
+    /// Something is watched now that was not while it was read.
+    pub watches_more: bool,
+}
+
+/// The files, and the watches on them if there is someone to tell.
+pub struct WatchedFiles {
+    files: Files,
+    inotify: Option<Inotify>,
+    events: Option<UnboundedSender<Event>>,
+}
+
+impl WatchedFiles {
+    pub fn new(events: Option<UnboundedSender<Event>>) -> Self {
+        Self { files: Files::default(), inotify: None, events }
+    }
+
+    pub fn look(&mut self, request: &Request) -> Box<FilesSeen> {
+        let mut look = self.files.look(request);
+        let interests = std::mem::take(&mut look.interests);
+        let watched = self.events.clone().map(|events| {
+            let inotify = match self.inotify.take() {
+                Some(inotify) => inotify,
+                None => Inotify::new(move || drop(events.send(Event::FileChanged)))?,
+            };
+            self.inotify.insert(inotify).follow(interests)
+        });
+        let watches_more = matches!(watched, Some(Ok(true)));
+        let inotify = watched.map(|watched| match watched {
+            Ok(_) => Sight::Seen { at: look.began_at },
+            Err(error) => Sight::blind(format!("{error}; changes are found by polling")),
+        });
+        Box::new(FilesSeen { look, inotify, watches_more })
+    }
+}

@@ -1,0 +1,99 @@
+//! When each source is looked at next. A source has one look under way at most.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Systemd,
+    Files,
+    Journal,
+    KubeletLog,
+    Cri,
+    Network,
+    Node,
+    Probes,
+}
+
+impl Lane {
+    /// The pause after a look, however many events ask for the next.
+    fn rest(self, took: Duration) -> Duration {
+        match self {
+            Self::Cri | Self::Network => {
+                Duration::from_millis(200).max(took.min(Duration::from_millis(200)) * 10)
+            }
+            _ => took.min(Duration::from_millis(50)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct State {
+    due: Option<Instant>,
+    running_since: Option<Instant>,
+    rested_at: Option<Instant>,
+}
+
+impl State {
+    fn starts_at(&self) -> Option<Instant> {
+        let due = self.due.filter(|_| self.running_since.is_none())?;
+        Some(self.rested_at.map_or(due, |rested_at| rested_at.max(due)))
+    }
+}
+
+#[derive(Default)]
+pub struct Schedule(BTreeMap<Lane, State>);
+
+impl Schedule {
+    /// An earlier request stands.
+    pub fn ask(&mut self, lane: Lane, within: Duration) {
+        let (state, at) = (self.0.entry(lane).or_default(), Instant::now() + within);
+        state.due = Some(state.due.map_or(at, |due| due.min(at)));
+    }
+
+    pub fn next(&self) -> Option<(Instant, Lane)> {
+        self.0.iter().filter_map(|(&lane, state)| Some((state.starts_at()?, lane))).min()
+    }
+
+    pub fn start(&mut self, lane: Lane) {
+        self.0.insert(lane, State { running_since: Some(Instant::now()), ..State::default() });
+    }
+
+    pub fn finish(&mut self, lane: Lane) {
+        let state = self.0.entry(lane).or_default();
+        let took = state.running_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        state.rested_at = Some(Instant::now() + lane.rest(took));
+    }
+
+    /// Whether a look is under way, or was asked for because something has changed.
+    pub fn is_pending(&self, lane: Lane) -> bool {
+        let soon = Instant::now() + Duration::from_millis(300);
+        self.0.get(&lane).is_some_and(|state| {
+            state.running_since.is_some() || state.due.is_some_and(|due| due <= soon)
+        })
+    }
+
+    pub fn is_settled(&self) -> bool {
+        !self.0.keys().any(|&lane| self.is_pending(lane))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_storm_of_events_is_one_look_now_and_one_after_it() {
+        let mut schedule = Schedule::default();
+        schedule.ask(Lane::Cri, Duration::ZERO);
+        schedule.ask(Lane::Cri, Duration::from_secs(10));
+        assert_eq!(schedule.next(), Some((Instant::now(), Lane::Cri)));
+        schedule.start(Lane::Cri);
+        (0..100).for_each(|_| schedule.ask(Lane::Cri, Duration::ZERO));
+        assert_eq!(schedule.next(), None);
+        schedule.finish(Lane::Cri);
+        assert_eq!(schedule.next(), Some((Instant::now() + Duration::from_millis(200), Lane::Cri)));
+    }
+}
