@@ -2,11 +2,14 @@
 //!
 //! docs/architecture.md says which module may import which.
 
+pub mod cli;
 pub mod cluster;
 pub mod config;
+pub mod daemon;
 pub mod formats;
 pub mod model;
 pub mod observe;
+pub mod report;
 pub mod rules;
 pub mod state;
 pub mod track;

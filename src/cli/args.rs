@@ -1,0 +1,129 @@
+//! The command line. Its comments are the help text.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::config::Period;
+use crate::model::Severity;
+use crate::observe::journal::READER_COMMAND;
+
+const EXIT_CODES: &str = "Exit status: 0 when clean, 1 with a finding above info, \
+    and otherwise 2 when something that applies to this machine could not be checked.";
+
+/// Names the cause when a Kubernetes node breaks, down to the file and line
+#[derive(Parser)]
+#[command(name = "nodemend", version)]
+pub struct Cli {
+    /// Read this file, and the config.d beside it [default: /etc/nodemend/config.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the daemon
+    Run(RunArgs),
+    /// Look at this node now, and change nothing
+    #[command(after_help = EXIT_CODES)]
+    Check(CheckArgs),
+    /// Show what the daemon sees
+    #[command(after_help = EXIT_CODES)]
+    Status(FormatArg),
+    /// List the rules, or document one
+    Explain(ExplainArgs),
+    /// Work with the configuration
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Say that a static pod's removal was meant
+    Forget(ForgetArgs),
+    #[command(name = READER_COMMAND, hide = true)]
+    ReadJournal { order: String },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct FormatArg {
+    /// How to print the result
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct RunArgs {}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// The least severe finding that makes the exit status 1
+    #[arg(long, value_name = "SEVERITY", default_value = "warning", value_parser = severity())]
+    pub fail_on: Severity,
+    /// Look again until the node is clean, for at most this long, as in 90s or 5m
+    #[arg(long, value_name = "DURATION")]
+    pub wait: Option<Period>,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+fn severity() -> impl TypedValueParser<Value = Severity> {
+    let named = |name: String| {
+        Severity::ALL
+            .into_iter()
+            .find(|severity| severity.name() == name)
+            .unwrap_or(Severity::Warning)
+    };
+    PossibleValuesParser::new(Severity::ALL.map(Severity::name)).map(named)
+}
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    /// A rule's name, as in unit-needs-reload
+    pub rule: Option<String>,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Validate the configuration and print the effective one
+    #[command(after_help = "Exit status: 0 when it is valid, 1 when it is not.")]
+    Check(ConfigCheckArgs),
+}
+
+#[derive(Args)]
+pub struct ConfigCheckArgs {
+    /// Check this file, and the config.d beside it, instead of the installed one
+    pub file: Option<PathBuf>,
+    /// Print only errors
+    #[arg(long, short)]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+#[derive(Args)]
+pub struct ForgetArgs {
+    /// A static pod's name, its namespace/name, or its manifest's path
+    #[arg(required_unless_present = "all", conflicts_with = "all")]
+    pub subject: Option<String>,
+    /// Forget every static pod and known-good version: the node starts a new life
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_command_line_is_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

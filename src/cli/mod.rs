@@ -1,0 +1,67 @@
+//! The commands.
+
+mod args;
+mod check;
+mod explain;
+mod forget;
+mod output;
+mod settings;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+pub use self::args::Cli;
+use self::args::{Command, ConfigCommand};
+pub use self::explain::reference;
+use crate::config::{self, ConfigError};
+use crate::daemon;
+use crate::observe::journal;
+
+/// Could not do what was asked. For a check that is "could not check".
+const FAILED: u8 = 2;
+/// `EX_CONFIG`, on which the unit tells systemd not to try again.
+const BAD_CONFIG: u8 = 78;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let is_daemon = matches!(cli.command, Command::Run(_));
+    ExitCode::from(run(cli).unwrap_or_else(|error| {
+        output::error(&error);
+        if is_daemon && error.is::<ConfigError>() { BAD_CONFIG } else { FAILED }
+    }))
+}
+
+fn run(cli: Cli) -> anyhow::Result<u8> {
+    let load = || config::load(cli.config.as_deref());
+    match cli.command {
+        Command::Run(_) => {
+            let (settings, options) =
+                (load()?, daemon::Options { config_path: cli.config.clone() });
+            need_root("the daemon")?;
+            block_on(daemon::run(options, settings)).map(|()| 0)
+        }
+        Command::Check(args) => block_on(check::run(&args, load()?.config)),
+        Command::Status(format) => block_on(status::run(format.format)),
+        Command::Explain(args) => explain::run(&args),
+        Command::Config(ConfigCommand::Check(args)) => {
+            settings::check(&args, cli.config.as_deref())
+        }
+        Command::Forget(args) => block_on(forget::run(args, load()?.config)),
+        Command::ReadJournal { order } => journal::reader::run(&order).map(|()| 0),
+    }
+}
+
+fn need_root(what: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(rustix::process::geteuid().is_root(), "{what} has to run as root");
+    Ok(())
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A read that hangs must not keep the process from ending.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,53 @@
+//! `nodemend config check`.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::args::{ConfigCheckArgs, Format};
+use super::output;
+use crate::config;
+use crate::model::Masked;
+use crate::report::SCHEMA;
+
+pub fn check(args: &ConfigCheckArgs, configured: Option<&Path>) -> anyhow::Result<u8> {
+    let format = args.output.format;
+    match config::load(args.file.as_deref().or(configured)) {
+        Ok(_) if args.quiet => Ok(0),
+        Ok(loaded) => {
+            let files: Vec<_> =
+                loaded.files.iter().map(|path| Masked::new(path.to_string_lossy())).collect();
+            let effective = toml::to_string_pretty(&loaded.config)?;
+            output::print(
+                format,
+                &json!({"schema": SCHEMA, "valid": true, "files": files, "config": loaded.config}),
+                || {
+                    let read: String =
+                        files.iter().map(|path| format!("# read {path}\n")).collect();
+                    let read = if read.is_empty() {
+                        "# no file, so these are the defaults\n"
+                    } else {
+                        &read
+                    };
+                    format!("{read}\n{effective}")
+                },
+            )?;
+            Ok(0)
+        }
+        Err(error) if format == Format::Json => {
+            let (path, line) =
+                (Masked::new(error.path.to_string_lossy()), error.at.as_ref().map(|at| at.line));
+            let error = json!({"path": path, "line": line, "text": Masked::new(&error.why)});
+            output::print(
+                format,
+                &json!({"schema": SCHEMA, "valid": false, "error": error}),
+                String::new,
+            )?;
+            Ok(1)
+        }
+        Err(error) => {
+            output::error(&error.into());
+            Ok(1)
+        }
+    }
+}

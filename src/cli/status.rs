@@ -1,0 +1,65 @@
+//! `nodemend status`.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use jiff::Timestamp;
+
+use super::args::Format;
+use super::output;
+use crate::daemon::control::{self, Request};
+use crate::model::Severity;
+use crate::report::Status;
+use crate::rules::words::roughly;
+
+pub const DEADLINE: Duration = Duration::from_secs(5);
+
+pub async fn run(format: Format) -> anyhow::Result<u8> {
+    let status: Option<Status> = control::ask(&Request::Status, DEADLINE).await?;
+    let status = status.context("the daemon is not running; start it with `systemctl start nodemend`, or use `nodemend check`")?;
+    output::print(format, &status, || {
+        output::text_style().report(&status.report) + "\n" + &overview(&status)
+    })?;
+    Ok(status.report.exit_code(Severity::Warning))
+}
+
+fn overview(status: &Status) -> String {
+    let watched = &status.watched;
+    let or_none =
+        |items: Vec<String>| if items.is_empty() { "none".to_owned() } else { items.join(", ") };
+    let mut rows = vec![
+        (
+            "daemon",
+            format!(
+                "{}, up for {}",
+                status.version,
+                roughly(Timestamp::now().duration_since(status.started_at))
+            ),
+        ),
+        (
+            "config",
+            or_none(watched.config_files.iter().map(|path| path.display().to_string()).collect()),
+        ),
+    ];
+    rows.extend(
+        watched
+            .config_error
+            .iter()
+            .map(|error| ("", format!("the last reload was refused: {error}"))),
+    );
+    rows.push(("units", or_none(watched.units.iter().map(ToString::to_string).collect())));
+    rows.extend(watched.runtime.iter().map(|runtime| ("runtime", runtime.to_string())));
+    rows.push((
+        "static pods",
+        or_none(watched.static_pod_path.iter().map(ToString::to_string).collect()),
+    ));
+    rows.extend(watched.manifests.iter().map(|manifest| {
+        let standing = match (manifest.known_good, manifest.known_good_versions) {
+            (true, _) => "known-good",
+            (false, 0) => "not known-good yet",
+            (false, _) => "an earlier version is known-good",
+        };
+        ("", format!("{} ({standing})", manifest.pod))
+    }));
+    rows.iter().map(|(label, text)| format!("{label:>11}  {text}\n")).collect()
+}

@@ -1,0 +1,277 @@
+//! The service: one event loop that observes, reports, and answers systemd and the control socket.
+
+pub mod control;
+mod logging;
+pub mod monitor;
+pub mod persistence;
+mod status;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, MissedTickBehavior};
+
+use self::control::{Caller, Request};
+use self::monitor::{Memory, Monitor};
+use self::persistence::Persistence;
+use crate::config::{self, Loaded};
+use crate::model::{Sight, Sights, Source};
+use crate::observe::{Mode, files};
+use crate::report::Status;
+use crate::report::http::{Endpoints, Server};
+use crate::report::metrics::Metrics;
+use crate::rules::words::listed;
+use crate::state::Progress;
+use crate::track;
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// A hung source does not keep the service from starting.
+const FIRST_LOOK_DEADLINE: Duration = Duration::from_secs(2);
+const SAVE_PROGRESS_EVERY: Duration = Duration::from_secs(60);
+const STOP_DEADLINE: Duration = Duration::from_secs(3);
+
+pub struct Options {
+    pub config_path: Option<PathBuf>,
+}
+
+struct Daemon {
+    options: Options,
+    settings: Loaded,
+    config_error: Option<String>,
+    monitor: Monitor,
+    persistence: Persistence,
+    endpoints: Endpoints,
+    server: Option<Server>,
+    started_at: Timestamp,
+    is_ready: bool,
+    progress_saved_at: Instant,
+    /// What was last said, so that only a change is said again.
+    announced: (String, Sights),
+}
+
+pub async fn run(options: Options, settings: Loaded) -> anyhow::Result<()> {
+    logging::start()?;
+    let (mut hangup, mut terminate, mut interrupt) = (
+        signal(SignalKind::hangup())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let mut requests = control::listen().await?;
+    let mut daemon = Daemon::start(options, settings).await?;
+
+    let watchdog = sd_notify::watchdog_enabled();
+    let mut heartbeat =
+        tokio::time::interval(watchdog.map_or(HEARTBEAT, |limit| HEARTBEAT.min(limit / 3)));
+    heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let ready_by = Instant::now() + FIRST_LOOK_DEADLINE;
+    loop {
+        tokio::select! {
+            has_changed = daemon.monitor.observer.advance() => daemon.observed(has_changed),
+            // The first answer would otherwise be "no findings", before anything was looked at.
+            Some((request, caller)) = requests.recv(), if daemon.is_ready => daemon.answer(request, caller),
+            () = tokio::time::sleep_until(ready_by), if !daemon.is_ready => daemon.become_ready(),
+            _ = heartbeat.tick() => daemon.beat(),
+            _ = hangup.recv() => daemon.reload(),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    daemon.stop().await;
+    Ok(())
+}
+
+/// Outside systemd there is nobody to tell.
+fn notify(states: &[NotifyState<'_>]) {
+    let _ = sd_notify::notify(states);
+}
+
+impl Daemon {
+    async fn start(options: Options, settings: Loaded) -> anyhow::Result<Self> {
+        let (persistence, history, progress) = Persistence::start().await;
+        let mut memory = Memory { history, ..Memory::default() };
+        if progress.boot_id == files::boot_id() {
+            (memory.logs, memory.open) = (progress.logs, progress.open);
+        }
+        let config = Arc::new(settings.config.clone());
+        let mut daemon = Self {
+            options,
+            settings,
+            config_error: None,
+            monitor: Monitor::new(Mode::Follow, config, memory, progress.journal_cursor),
+            persistence,
+            endpoints: Endpoints { metrics: Arc::new(Metrics::new()?), pulse: Arc::default() },
+            server: None,
+            started_at: Timestamp::now(),
+            is_ready: false,
+            progress_saved_at: Instant::now(),
+            announced: Default::default(),
+        };
+        daemon.serve_http();
+        Ok(daemon)
+    }
+
+    /// A port that is taken is tried again at each heartbeat.
+    fn serve_http(&mut self) {
+        let sights = &mut self.monitor.observer.snapshot.sights;
+        let Some(address) = self.settings.config.http.listen.0 else {
+            sights.remove(&Source::Http);
+            return;
+        };
+        if self.server.is_none() {
+            let started = Server::start(address, self.endpoints.clone());
+            let failed = |error| Sight::blind(format!("cannot listen on {address}: {error}"));
+            sights.insert(
+                Source::Http,
+                started.as_ref().map_or_else(failed, |_| Sight::Seen { at: Timestamp::now() }),
+            );
+            self.server = started.ok();
+        }
+    }
+
+    fn observed(&mut self, has_changed: bool) {
+        let (counts, metrics) =
+            (std::mem::take(&mut self.monitor.observer.journal_counts), &self.endpoints.metrics);
+        metrics.journal_entries.inc_by(counts.entries);
+        metrics.journal_drop_notices.inc_by(counts.drop_notices);
+        metrics.journal_dropped.inc_by(counts.dropped);
+        if has_changed {
+            self.evaluate();
+        }
+        if !self.is_ready && self.monitor.has_seen_everything() {
+            self.become_ready();
+        }
+    }
+
+    fn evaluate(&mut self) {
+        let transitions = self.monitor.update();
+        transitions.iter().for_each(logging::announce);
+        self.persistence.save_history(&self.monitor.snapshot().history);
+        if !transitions.is_empty() {
+            self.save_progress();
+        }
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        self.monitor.observer.snapshot.sights.insert(Source::State, self.persistence.sight());
+        let snapshot = self.monitor.snapshot();
+        self.endpoints.metrics.update(snapshot, &self.monitor.findings);
+        for (source, sight) in &snapshot.sights {
+            match (sight, self.announced.1.get(source).is_some_and(Sight::is_blind)) {
+                (Sight::Blind { reason }, false) => {
+                    log::warn!(event = "blind", source = source.name(); "cannot check {source}: {reason}")
+                }
+                (Sight::Seen { .. }, true) => {
+                    log::info!(event = "sighted", source = source.name(); "can check {source} again")
+                }
+                _ => {}
+            }
+        }
+        let summary = status::summary(&self.monitor.report());
+        if summary != self.announced.0 {
+            notify(&[NotifyState::Status(&summary)]);
+        }
+        self.announced = (summary, snapshot.sights.clone());
+    }
+
+    fn become_ready(&mut self) {
+        self.is_ready = true;
+        self.endpoints.pulse.beat(true);
+        let units = listed(self.monitor.snapshot().watched_units().map(|unit| &unit.name));
+        let units = if units.is_empty() { "no installed unit" } else { &units };
+        log::info!("nodemend {} is watching {units}", env!("CARGO_PKG_VERSION"));
+        notify(&[NotifyState::Ready]);
+    }
+
+    /// Only the loop itself gets here, so a stuck loop starves the watchdog.
+    fn beat(&mut self) {
+        notify(&[NotifyState::Watchdog]);
+        self.endpoints.pulse.beat(self.is_ready);
+        if self.progress_saved_at.elapsed() >= SAVE_PROGRESS_EVERY {
+            self.save_progress();
+        }
+        let is_state_blind = self.monitor.snapshot().is_blind(Source::State);
+        if self.monitor.snapshot().is_blind(Source::Http)
+            || is_state_blind != self.persistence.sight().is_blind()
+        {
+            self.serve_http();
+            self.publish();
+        }
+    }
+
+    fn save_progress(&mut self) {
+        let Memory { logs, open, .. } = self.monitor.memory();
+        let journal_cursor = self.monitor.observer.journal_cursor.clone();
+        self.persistence.save_progress(&Progress {
+            boot_id: files::boot_id(),
+            journal_cursor,
+            logs,
+            open,
+        });
+        self.progress_saved_at = Instant::now();
+    }
+
+    fn reload(&mut self) {
+        if let Ok(now) = NotifyState::monotonic_usec_now() {
+            notify(&[NotifyState::Reloading, now]);
+        }
+        match config::load(self.options.config_path.as_deref()) {
+            Ok(settings) => {
+                if settings.config.http != self.settings.config.http {
+                    self.server = None;
+                }
+                self.monitor.configure(Arc::new(settings.config.clone()));
+                (self.settings, self.config_error) = (settings, None);
+                self.serve_http();
+                log::info!(event = "reloaded"; "reloaded the configuration");
+            }
+            Err(error) => {
+                log::error!(event = "reload-refused"; "keeping the previous configuration: {error}");
+                self.config_error = Some(error.to_string());
+            }
+        }
+        self.endpoints.metrics.config_valid.set(self.config_error.is_none().into());
+        notify(&[NotifyState::Ready]);
+    }
+
+    fn answer(&mut self, request: Request, caller: Caller) {
+        match request {
+            Request::Memory => caller.reply(Ok(self.monitor.memory())),
+            Request::Status => caller.reply(Ok(Status {
+                report: self.monitor.report(),
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                started_at: self.started_at,
+                watched: status::watched(
+                    self.monitor.snapshot(),
+                    &self.settings,
+                    self.config_error.as_ref(),
+                ),
+            })),
+            Request::Forget(what) => {
+                let forgotten =
+                    track::forget(&mut self.monitor.observer.snapshot, &self.monitor.config, &what);
+                if let Ok(pods) = &forgotten {
+                    log::info!(event = "forgot"; "told to forget [{}]", listed(pods));
+                }
+                self.evaluate();
+                let flushed = self.persistence.flushed();
+                tokio::spawn(async move { caller.reply(flushed.await.and(forgotten)) });
+            }
+        }
+    }
+
+    async fn stop(mut self) {
+        notify(&[NotifyState::Stopping]);
+        self.save_progress();
+        if let Ok(Err(error)) =
+            tokio::time::timeout(STOP_DEADLINE, self.persistence.flushed()).await
+        {
+            log::warn!("the state was not saved: {error}");
+        }
+        log::logger().flush();
+    }
+}

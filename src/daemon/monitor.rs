@@ -1,0 +1,151 @@
+//! The pipeline that the daemon and the commands share: observe, remember, evaluate, track.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::control::{self, Request};
+use crate::config::Config;
+use crate::model::{Finding, History, Logs, Sight, Snapshot, Source};
+use crate::observe::{Mode, Observer};
+use crate::report::Report;
+use crate::rules::{self, Verdicts};
+use crate::state;
+use crate::track::{self, Open, Tracker, Transition};
+
+/// Longer than any one source's deadline, so that each can say why it is blind.
+const SINGLE_LOOK_DEADLINE: Duration = Duration::from_secs(15);
+const DAEMON_DEADLINE: Duration = Duration::from_secs(1);
+
+/// What a single look cannot see for itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Memory {
+    pub history: History,
+    pub logs: Logs,
+    pub open: Vec<Open>,
+}
+
+impl Memory {
+    /// From the daemon, or else from the store. An error says why there is none.
+    pub async fn fetch() -> anyhow::Result<Self> {
+        match control::ask(&Request::Memory, DAEMON_DEADLINE).await {
+            Ok(Some(memory)) => Ok(memory),
+            _ => Ok(Self { history: state::read(Path::new(state::DIRECTORY))?, ..Self::default() }),
+        }
+    }
+}
+
+pub struct Monitor {
+    pub config: Arc<Config>,
+    pub observer: Observer,
+    tracker: Tracker,
+    /// Nested, worst first.
+    pub findings: Vec<Finding>,
+}
+
+impl Monitor {
+    pub fn new(
+        mode: Mode,
+        config: Arc<Config>,
+        memory: Memory,
+        journal_cursor: Option<String>,
+    ) -> Self {
+        let observer =
+            Observer::new(mode, Arc::clone(&config), memory.history, memory.logs, journal_cursor);
+        let tracker = Tracker::restore(memory.open);
+        Self { config, observer, findings: track::nest(tracker.open()), tracker }
+    }
+
+    /// Looks at everything once, and changes nothing.
+    pub async fn look_once(config: Arc<Config>, memory: anyhow::Result<Memory>) -> Self {
+        let blind = memory
+            .as_ref()
+            .err()
+            .map(|error| Sight::blind(format!("{error}{}", crate::observe::root_hint())));
+        let mut monitor = Self::new(Mode::Once, config, memory.unwrap_or_default(), None);
+        monitor.observer.snapshot.sights.extend(blind.map(|sight| (Source::State, sight)));
+        let settle = async {
+            while !monitor.observer.is_settled() {
+                monitor.observer.advance().await;
+                monitor.judge();
+            }
+        };
+        if tokio::time::timeout(SINGLE_LOOK_DEADLINE, settle).await.is_err() {
+            for source in [Source::Systemd, Source::Files, Source::Journal, Source::Cri] {
+                let late = || {
+                    Sight::blind(format!("no answer within {} s", SINGLE_LOOK_DEADLINE.as_secs()))
+                };
+                monitor.observer.snapshot.sights.entry(source).or_insert_with(late);
+            }
+        }
+        if let Some(verdicts) = monitor.judge() {
+            monitor.track(&verdicts, None);
+        }
+        monitor
+    }
+
+    pub fn configure(&mut self, config: Arc<Config>) {
+        self.observer.configure(Arc::clone(&config));
+        self.config = config;
+    }
+
+    /// Whether every source has been looked at, and what was found there has had its second look.
+    pub fn has_seen_everything(&self) -> bool {
+        let sources =
+            [Source::Systemd, Source::Files, Source::Journal, Source::Cri, Source::Network];
+        sources.iter().all(|source| self.snapshot().sights.contains_key(source))
+            && self.tracker.look_again().is_none()
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.observer.snapshot
+    }
+
+    pub fn memory(&self) -> Memory {
+        Memory {
+            history: self.snapshot().history.clone(),
+            logs: self.snapshot().logs.clone(),
+            open: self.tracker.stored(),
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        Report::new(self.findings.clone(), &self.snapshot().sights)
+    }
+
+    /// `None` until there has been a look at the files, without which nothing can be told.
+    fn judge(&mut self) -> Option<Verdicts> {
+        let snapshot = &mut self.observer.snapshot;
+        snapshot.sights.get(&Source::Files)?;
+        track::remember(snapshot, &self.config);
+        let mut verdicts = rules::evaluate(snapshot, &self.config);
+        track::want_proof(snapshot, &self.config, &mut verdicts);
+        self.observer.want(std::mem::take(&mut verdicts.wants));
+        Some(verdicts)
+    }
+
+    fn track(
+        &mut self,
+        verdicts: &Verdicts,
+        looked_at: Option<jiff::Timestamp>,
+    ) -> Vec<Transition> {
+        let transitions = self.tracker.update(&self.observer.snapshot, verdicts, looked_at);
+        self.findings = track::nest(self.tracker.open());
+        transitions
+    }
+
+    /// Runs the rules on the present snapshot, and arranges the looks that they need next.
+    pub fn update(&mut self) -> Vec<Transition> {
+        let Some(verdicts) = self.judge() else { return Vec::new() };
+        let transitions = self.track(&verdicts, Some(self.observer.looked_at.unwrap_or_default()));
+        if let Some(time) = self.tracker.look_again() {
+            self.observer.look_at_files_by(time);
+        }
+        if let Some(time) = verdicts.look_again {
+            self.observer.look_at_all_by(time);
+        }
+        transitions
+    }
+}

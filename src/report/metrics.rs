@@ -1,0 +1,175 @@
+//! The Prometheus metrics. They are kept current in memory, so a scrape only reads them.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use prometheus::core::Collector;
+use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+
+use crate::model::{Finding, Severity, Sight, Snapshot};
+use crate::rules::RULES;
+
+/// The cap on `nodemend_finding` series. The worst findings come first.
+const MOST_FINDINGS: usize = 100;
+const LONGEST_SUBJECT: usize = 200;
+
+pub struct Metrics {
+    /// Held while a set of series is replaced, so that no scrape sees half of it.
+    registry: Mutex<Registry>,
+    finding: IntGaugeVec,
+    findings: IntGaugeVec,
+    findings_omitted: IntGauge,
+    source_up: IntGaugeVec,
+    last_look: Gauge,
+    pub config_valid: IntGauge,
+    pub journal_entries: IntCounter,
+    pub journal_drop_notices: IntCounter,
+    pub journal_dropped: IntCounter,
+}
+
+fn registered<T: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<T>,
+) -> prometheus::Result<T> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new_custom(Some("nodemend".to_owned()), None)?;
+        let gauges = |name, help, labels: &[&str]| {
+            registered(&registry, IntGaugeVec::new(Opts::new(name, help), labels))
+        };
+        let gauge = |name, help| registered(&registry, IntGauge::new(name, help));
+        let counter = |name, help| registered(&registry, IntCounter::new(name, help));
+
+        let build = gauges("build_info", "Always 1, with nodemend's version.", &["version"])?;
+        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let metrics = Self {
+            finding: gauges(
+                "finding",
+                "1 for each open finding that is not a symptom of another.",
+                &["rule", "severity", "subject"],
+            )?,
+            findings: gauges(
+                "findings",
+                "Open findings that are not symptoms of another.",
+                &["rule", "severity"],
+            )?,
+            findings_omitted: gauge(
+                "findings_omitted",
+                "Open findings beyond the cap on nodemend_finding.",
+            )?,
+            source_up: gauges(
+                "source_up",
+                "1 if a source that applies to this node can be read, else 0.",
+                &["source"],
+            )?,
+            last_look: registered(
+                &registry,
+                Gauge::new("last_look_timestamp_seconds", "When the rules last ran."),
+            )?,
+            config_valid: gauge(
+                "config_valid",
+                "0 if the last reload of the configuration was refused.",
+            )?,
+            journal_entries: counter("journal_entries_total", "Journal entries read.")?,
+            journal_drop_notices: counter(
+                "journal_drop_notices_total",
+                "Notices from journald that its rate limit dropped messages.",
+            )?,
+            journal_dropped: counter(
+                "journal_dropped_messages_total",
+                "Messages that those notices reported as dropped.",
+            )?,
+            registry: Mutex::new(registry),
+        };
+        metrics.config_valid.set(1);
+        metrics.set_findings(&[]);
+        Ok(metrics)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Registry> {
+        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `findings` are nested, worst first.
+    pub fn update(&self, snapshot: &Snapshot, findings: &[Finding]) {
+        let _whole = self.lock();
+        self.set_findings(findings);
+        self.source_up.reset();
+        for (source, sight) in &snapshot.sights {
+            if !matches!(sight, Sight::NotApplicable { .. }) {
+                self.source_up.with_label_values(&[source.name()]).set((!sight.is_blind()).into());
+            }
+        }
+        self.last_look.set(snapshot.now.as_millisecond() as f64 / 1000.0);
+    }
+
+    fn set_findings(&self, findings: &[Finding]) {
+        self.finding.reset();
+        self.findings.reset();
+        for rule in RULES {
+            for severity in Severity::ALL {
+                self.findings.with_label_values(&[rule.name, severity.name()]).set(0);
+            }
+        }
+        for (rank, finding) in findings.iter().enumerate() {
+            let (rule, severity) = (finding.rule.as_str(), finding.severity.name());
+            self.findings.with_label_values(&[rule, severity]).inc();
+            if rank < MOST_FINDINGS {
+                let subject =
+                    &finding.subject[..finding.subject.floor_char_boundary(LONGEST_SUBJECT)];
+                self.finding.with_label_values(&[rule, severity, subject]).set(1);
+            }
+        }
+        self.findings_omitted.set(findings.len().saturating_sub(MOST_FINDINGS) as i64);
+    }
+
+    pub fn render(&self) -> String {
+        let families = self.lock().gather();
+        TextEncoder::new().encode_to_string(&families).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::Verdicts;
+
+    fn rendered(subjects: impl Iterator<Item = String>) -> String {
+        let (metrics, snapshot) = (Metrics::new().unwrap(), Snapshot::default());
+        let mut verdicts = Verdicts::for_rule("manifest-invalid", snapshot.now);
+        subjects.for_each(|subject| _ = verdicts.raise(Severity::Warning, subject, ""));
+        metrics.update(&snapshot, &verdicts.findings().cloned().collect::<Vec<_>>());
+        metrics.render()
+    }
+
+    #[test]
+    fn counts_start_at_zero() {
+        let text = Metrics::new().unwrap().render();
+        assert!(
+            text.contains("nodemend_findings{rule=\"unit-failing\",severity=\"critical\"} 0\n")
+        );
+        assert!(text.contains("nodemend_journal_entries_total 0\n"));
+    }
+
+    #[test]
+    fn series_are_capped_and_counts_are_not() {
+        let text = rendered((0..250).map(|n| format!("/m/{n}")));
+        assert_eq!(text.matches("\nnodemend_finding{").count(), 100);
+        assert!(
+            text.contains(
+                "nodemend_findings{rule=\"manifest-invalid\",severity=\"warning\"} 250\n"
+            )
+        );
+        assert!(text.contains("nodemend_findings_omitted 150\n"));
+    }
+
+    #[test]
+    fn a_file_name_cannot_add_a_series() {
+        let text = rendered(["a\"} 1\nevil 1".to_owned()].into_iter());
+        assert!(text.contains(r#"subject="a\"} 1\\nevil 1"} 1"#), "{text}");
+    }
+}

@@ -1,0 +1,80 @@
+//! Outputs: text, JSON, metrics and HTTP.
+
+pub mod http;
+pub mod metrics;
+pub mod text;
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Finding, Masked, Severity, Sight, Sights, Source};
+
+pub const SCHEMA: u32 = 1;
+
+/// The public JSON of `check`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+    pub sources: Sights,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unchecked {
+    pub source: Source,
+    pub reason: Masked,
+}
+
+impl Report {
+    pub fn new(findings: Vec<Finding>, sights: &Sights) -> Self {
+        let unchecked = sights.iter().filter_map(|(&source, sight)| match sight {
+            Sight::Blind { reason } => Some(Unchecked { source, reason: reason.clone() }),
+            _ => None,
+        });
+        Self { schema: SCHEMA, findings, unchecked: unchecked.collect(), sources: sights.clone() }
+    }
+
+    /// 1 for a finding of at least `fail_on`, else 2 if something went unchecked, else 0.
+    pub fn exit_code(&self, fail_on: Severity) -> u8 {
+        if self.findings.iter().any(|finding| finding.severity >= fail_on) {
+            1
+        } else if self.unchecked.is_empty() {
+            0
+        } else {
+            2
+        }
+    }
+}
+
+/// The public JSON of `status`: a report, and the daemon's own view.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub report: Report,
+    pub version: String,
+    pub started_at: Timestamp,
+    pub watched: Watched,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Watched {
+    pub units: Vec<Masked>,
+    pub static_pod_path: Option<Masked>,
+    pub manifests: Vec<WatchedManifest>,
+    pub runtime: Option<Masked>,
+    pub config_files: Vec<PathBuf>,
+    /// Why the last reload was refused. The configuration from before it still applies.
+    pub config_error: Option<Masked>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WatchedManifest {
+    pub pod: Masked,
+    pub path: Masked,
+    /// Whether the version on disk is known-good.
+    pub known_good: bool,
+    pub known_good_versions: usize,
+}

@@ -1,0 +1,190 @@
+//! Findings for people, laid out like a compiler's errors.
+
+use std::fmt::Write;
+
+use clap::builder::styling::{AnsiColor, Style};
+use jiff::{SignedDuration, Timestamp};
+
+use super::Report;
+use crate::model::{Change, Evidence, Finding, Masked, Severity, Sight, Sights};
+use crate::rules::words::{count, roughly};
+
+/// Beyond this a finding's lines are counted, not shown. The JSON has them all.
+const MOST_LINES: usize = 12;
+const FRAME: Style = AnsiColor::Blue.on_default().bold();
+const BOLD: Style = Style::new().bold();
+
+pub struct Text {
+    now: Timestamp,
+    coloured: bool,
+}
+
+impl Text {
+    pub fn new(now: Timestamp, coloured: bool) -> Self {
+        Self { now, coloured }
+    }
+
+    fn paint(&self, style: Style, text: &str) -> String {
+        if self.coloured { format!("{style}{text}{style:#}") } else { text.to_owned() }
+    }
+
+    /// The findings, then a verdict that says what it rests on.
+    pub fn report(&self, report: &Report) -> String {
+        let mut out: String =
+            report.findings.iter().map(|finding| self.finding(finding, "") + "\n").collect();
+        out += &self.paint(BOLD, &verdict(report));
+        out + "\n" + &sources(&report.sources)
+    }
+
+    pub fn finding(&self, finding: &Finding, prefix: &str) -> String {
+        let colour = match finding.severity {
+            Severity::Critical => AnsiColor::Red,
+            Severity::Warning => AnsiColor::Yellow,
+            Severity::Info => AnsiColor::Cyan,
+        };
+        let label = format!("{}[{}]", finding.severity, finding.rule);
+        let label = self.paint(colour.on_default().bold(), &label);
+        let mut out = format!("{prefix}{label}: {}\n", self.paint(BOLD, &finding.summary));
+
+        let shown = &finding.evidence[..finding.evidence.len().min(MOST_LINES)];
+        let numbers = shown.iter().filter_map(|evidence| evidence.line);
+        let margin = " ".repeat(numbers.max().unwrap_or(1).to_string().len());
+        for block in shown.chunk_by(|a, b| a.path == b.path) {
+            out += &self.excerpt(block, &margin);
+        }
+
+        let bullet = format!("{margin} {}", self.paint(FRAME, "="));
+        let lines = self.remarks(finding);
+        let width = lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+        for (label, text) in lines {
+            let _ = writeln!(out, "{bullet} {label:width$}   {text}");
+        }
+        if !finding.fix.is_empty() {
+            let _ = writeln!(out, "{bullet} {} {}", self.paint(BOLD, "fix:"), finding.fix);
+        }
+        for symptom in &finding.symptoms {
+            out.push('\n');
+            out.extend(self.finding(symptom, "symptom: ").lines().map(|line| match line {
+                "" => "\n".to_owned(),
+                line => format!("    {line}\n"),
+            }));
+        }
+        out
+    }
+
+    /// Lines of one file.
+    fn excerpt(&self, block: &[Evidence], margin: &str) -> String {
+        let Some(first) = block.first() else { return String::new() };
+        let line = first.line.map_or(String::new(), |line| format!(":{line}"));
+        let mut out = format!("{margin}{} {}{line}\n", self.paint(FRAME, "-->"), first.path);
+        let rule = format!("{margin} {}\n", self.paint(FRAME, "|"));
+        out += &rule;
+        for evidence in block {
+            let number = evidence.line.map_or(String::new(), |line| line.to_string());
+            let gutter = self.paint(FRAME, &format!("{number:>0$} |", margin.len()));
+            out += format!("{gutter} {}", evidence.text).trim_end();
+            out.push('\n');
+        }
+        out + &rule
+    }
+
+    fn remarks(&self, finding: &Finding) -> Vec<(String, String)> {
+        let changes = finding
+            .changes
+            .iter()
+            .take(MOST_LINES)
+            .map(|change| ("changed".to_owned(), change_line(change)));
+        let notes = finding.notes.iter().map(|note| (note.label.clone(), note.text.to_string()));
+        let mut lines: Vec<_> = changes.chain(notes.take(2 * MOST_LINES)).collect();
+        let hidden = finding.changes.len().max(finding.evidence.len()).saturating_sub(MOST_LINES);
+        if hidden > 0 {
+            lines.push(("more".to_owned(), format!("{hidden} more in --format json")));
+        }
+        let age = self.now.duration_since(finding.since);
+        if age >= SignedDuration::from_mins(1) {
+            lines
+                .push(("since".to_owned(), format!("{:.0} ({} ago)", finding.since, roughly(age))));
+        }
+        lines
+    }
+}
+
+pub fn change_line(change: &Change) -> String {
+    let shown = |value: &Option<Masked>| match value.as_deref() {
+        None => "(not set)".to_owned(),
+        Some("") => "(empty)".to_owned(),
+        Some(value) => value.to_owned(),
+    };
+    format!("{}: {} -> {}", change.key, shown(&change.old), shown(&change.new))
+}
+
+/// As in "1 critical, 2 warnings".
+pub fn tally(findings: &[Finding]) -> Option<String> {
+    let counts = Severity::ALL.into_iter().rev().filter_map(|severity| {
+        match (findings.iter().filter(|finding| finding.severity == severity).count(), severity) {
+            (0, _) => None,
+            (found, Severity::Warning) => Some(count(found, "warning")),
+            (found, _) => Some(format!("{found} {severity}")),
+        }
+    });
+    Some(counts.collect::<Vec<_>>().join(", ")).filter(|tally| !tally.is_empty())
+}
+
+fn verdict(report: &Report) -> String {
+    match (tally(&report.findings), report.unchecked.is_empty()) {
+        (Some(tally), true) => format!("Found {tally}."),
+        (Some(tally), false) => format!("Found {tally}, and not everything could be checked."),
+        (None, true) => "No findings.".to_owned(),
+        (None, false) => "No findings, but not everything could be checked.".to_owned(),
+    }
+}
+
+fn sources(sights: &Sights) -> String {
+    let seen = sights.iter().filter(|(_, sight)| matches!(sight, Sight::Seen { .. }));
+    let seen: Vec<_> = seen.map(|(source, _)| source.name()).collect();
+    let mut out = String::new();
+    if !seen.is_empty() {
+        let _ = writeln!(out, "  checked: {}", seen.join(", "));
+    }
+    for (source, sight) in sights {
+        let _ = match sight {
+            Sight::Seen { .. } => Ok(()),
+            Sight::Blind { reason } => writeln!(out, "  could not check {source}: {reason}"),
+            Sight::NotApplicable { reason } => writeln!(out, "  skipped {source}: {reason}"),
+        };
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Source;
+    use crate::rules::Verdicts;
+
+    #[test]
+    fn a_report_reads_like_a_compiler_error() {
+        let then = Timestamp::UNIX_EPOCH;
+        let mut verdicts = Verdicts::for_rule("unit-needs-reload", then);
+        let finding = verdicts.raise(Severity::Warning, "a.service", "a.service is stale");
+        finding.quote([
+            Evidence::new("/a.conf", Some(9), "A=1"),
+            Evidence::new("/a.conf", Some(10), "B=\x1b"),
+        ]);
+        finding.changes.push(Change::new("Environment=API_TOKEN", None, Some("abc")));
+        finding.note("on disk", "--v=2").fix("reload");
+        let symptom = finding.clone();
+        finding
+            .symptoms
+            .push(Finding { evidence: vec![Evidence::new("journal", None, "oops")], ..symptom });
+        let sights = Sights::from([
+            (Source::Files, Sight::Seen { at: then }),
+            (Source::Cri, Sight::blind("no answer")),
+            (Source::Journal, Sight::not_applicable("no journald")),
+        ]);
+        let report = Report::new(verdicts.findings().cloned().collect(), &sights);
+        let text = Text::new(then + SignedDuration::from_mins(5), false).report(&report);
+        insta::assert_snapshot!(text);
+        insta::assert_snapshot!("json", serde_json::to_string_pretty(&report).unwrap());
+    }
+}
