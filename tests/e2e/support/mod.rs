@@ -1,4 +1,5 @@
 //! What the end-to-end tests share.
 
+pub mod agent;
 pub mod node;
 pub mod wait;
