@@ -85,7 +85,6 @@ impl Reader {
             .arg0("nodemend")
             .args([READER_COMMAND, &serde_json::to_string(&Order { units: units.clone(), start })?])
             .env_remove("NOTIFY_SOCKET")
-            .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .kill_on_drop(true)
             .spawn()
