@@ -40,6 +40,14 @@ pub enum Command {
     Config(ConfigCommand),
     /// Say that a static pod's removal was meant
     Forget(ForgetArgs),
+    /// Diagnose a node from its logs, pasted text or a bundle, on any machine
+    #[command(after_help = "Exit status: 0 when clean, 1 with a finding above info, \
+        and otherwise 2 when something could not be read or was not recognised as a log.")]
+    Analyze(super::analyze::AnalyzeArgs),
+    /// Write an archive of this node's state and logs for analyze, with secrets masked
+    Bundle(super::bundle::BundleArgs),
+    #[command(name = crate::observe::journal::export::COMMAND, hide = true)]
+    ExportJournal,
     #[command(name = READER_COMMAND, hide = true)]
     ReadJournal { order: String },
 }

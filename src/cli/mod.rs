@@ -1,10 +1,13 @@
 //! The commands.
 
+mod analyze;
 mod args;
+mod bundle;
 mod check;
 mod explain;
 mod forget;
 mod output;
+mod progress;
 mod settings;
 mod status;
 
@@ -49,6 +52,10 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
             settings::check(&args, cli.config.as_deref())
         }
         Command::Forget(args) => block_on(forget::run(args, load()?.config)),
+        Command::Analyze(args) if cli.config.is_some() => analyze::run(&args, &load()?.config),
+        Command::Analyze(args) => analyze::run(&args, &config::Config::default()),
+        Command::Bundle(args) => block_on(bundle::run(&args, load()?.config)),
+        Command::ExportJournal => journal::export::run().map(|()| 0),
         Command::ReadJournal { order } => journal::reader::run(&order).map(|()| 0),
     }
 }

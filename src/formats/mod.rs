@@ -13,6 +13,7 @@ pub mod manifest;
 pub mod messages;
 mod origin;
 mod quantity;
+pub mod recorded;
 pub mod settings;
 pub mod spelling;
 pub mod unit;

@@ -6,7 +6,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Masked, Source};
+use super::{Masked, Seen, Source};
 use crate::formats::Origin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,6 +47,11 @@ pub struct Finding {
     pub notes: Vec<Note>,
     pub symptoms: Vec<Finding>,
     pub fix: Masked,
+    /// Only from `analyze`: which node it is on, and how it showed in the logs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Masked>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Seen>,
     #[serde(skip)]
     pub links: Links,
 }

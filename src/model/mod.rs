@@ -7,6 +7,8 @@ mod host;
 mod kubelet;
 mod logs;
 mod masked;
+mod recorded;
+mod redaction;
 mod runtime;
 mod snapshot;
 mod source;
@@ -23,6 +25,8 @@ pub use host::{Address, Host, Network, NodeObject, PathState, Process, Writer};
 pub use kubelet::{Argument, CertificateFile, CertificateRole, Distribution, Kubelet, Setting};
 pub use logs::{LogEvent, LogFact, Logs};
 pub use masked::{Masked, mask_secrets};
+pub use recorded::{Happening, HappeningKind, Moment, Recorded, RecordedFact, Recovery, Seen};
+pub use redaction::Redactor;
 pub use runtime::{
     Container, CrashLine, Exit, Mount, Run, Runtime, RuntimeFault, RuntimePod, RuntimeSetup,
     Sandbox, Unreachable,

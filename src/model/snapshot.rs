@@ -38,6 +38,9 @@ pub struct Snapshot {
     pub probes: BTreeMap<String, Probe>,
     pub logs: Logs,
     pub history: History,
+    /// Set when there is no node to look at, only its recorded logs. All else is then empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recorded: Option<super::Recorded>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

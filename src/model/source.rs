@@ -24,6 +24,8 @@ pub enum Source {
     Inotify,
     State,
     Http,
+    /// What `analyze` was given.
+    Input,
 }
 
 impl Source {
@@ -42,6 +44,7 @@ impl Source {
             Self::Inotify => "inotify",
             Self::State => "state",
             Self::Http => "http",
+            Self::Input => "input",
         }
     }
 }

@@ -9,6 +9,8 @@ mod looks;
 mod network;
 mod observer;
 mod probes;
+pub mod recent_logs;
+pub mod recorded;
 mod schedule;
 pub mod systemd;
 pub mod unit_lookup;

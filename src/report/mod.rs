@@ -1,8 +1,12 @@
 //! Outputs: text, JSON, metrics and HTTP.
 
+pub mod analysis;
+pub mod bundle;
+pub mod html;
 pub mod http;
 pub mod metrics;
 pub mod text;
+pub mod timeline;
 
 use std::path::PathBuf;
 

@@ -24,6 +24,15 @@ impl Text {
         Self { now, coloured }
     }
 
+    /// The same style, for findings as they stood at another time.
+    pub fn at(&self, now: Option<Timestamp>) -> Self {
+        Self { now: now.unwrap_or(self.now), ..*self }
+    }
+
+    pub fn heading(&self, text: &str) -> String {
+        self.paint(BOLD, text)
+    }
+
     fn paint(&self, style: Style, text: &str) -> String {
         if self.coloured { format!("{style}{text}{style:#}") } else { text.to_owned() }
     }
@@ -88,7 +97,7 @@ impl Text {
         out + &rule
     }
 
-    fn remarks(&self, finding: &Finding) -> Vec<(String, String)> {
+    pub(super) fn remarks(&self, finding: &Finding) -> Vec<(String, String)> {
         let changes = finding
             .changes
             .iter()
@@ -101,7 +110,9 @@ impl Text {
             lines.push(("more".to_owned(), format!("{hidden} more in --format json")));
         }
         let age = self.now.duration_since(finding.since);
-        if age >= SignedDuration::from_mins(1) {
+        if let Some(seen) = &finding.seen {
+            lines.splice(0..0, super::analysis::remarks(seen));
+        } else if age >= SignedDuration::from_mins(1) {
             lines
                 .push(("since".to_owned(), format!("{:.0} ({} ago)", finding.since, roughly(age))));
         }
@@ -130,7 +141,7 @@ pub fn tally(findings: &[Finding]) -> Option<String> {
     Some(counts.collect::<Vec<_>>().join(", ")).filter(|tally| !tally.is_empty())
 }
 
-fn verdict(report: &Report) -> String {
+pub fn verdict(report: &Report) -> String {
     match (tally(&report.findings), report.unchecked.is_empty()) {
         (Some(tally), true) => format!("Found {tally}."),
         (Some(tally), false) => format!("Found {tally}, and not everything could be checked."),

@@ -3,6 +3,7 @@
 mod excuses;
 pub mod node;
 pub mod pods;
+mod recorded;
 pub mod static_pods;
 pub mod units;
 mod verdicts;
@@ -69,7 +70,9 @@ pub fn evaluate(snapshot: &Snapshot, config: &Config) -> Verdicts {
     let mut verdicts = Verdicts::for_rule("", snapshot.now);
     for rule in RULES {
         verdicts.pass_to(rule.name, rule.needs);
-        if !rule.needs.iter().any(|&source| snapshot.is_blind(source)) {
+        if let Some(logs) = &snapshot.recorded {
+            recorded::check(rule, snapshot, logs, config, &mut verdicts);
+        } else if !rule.needs.iter().any(|&source| snapshot.is_blind(source)) {
             (rule.check)(snapshot, config, &mut verdicts);
         }
     }

@@ -59,6 +59,8 @@ impl Verdicts {
                     notes: Vec::new(),
                     symptoms: Vec::new(),
                     fix: Masked::default(),
+                    node: None,
+                    seen: None,
                     links: Links { sources: self.sources.to_vec(), ..Links::default() },
                 })
             }

@@ -7,7 +7,7 @@ use super::{Message, NotStarted, PodRef};
 /// The columns before the type: namespace and age, and in old releases a few more.
 const MAX_LEADING_WORDS: usize = 10;
 
-fn reason(row: &str) -> Option<&str> {
+pub fn reason(row: &str) -> Option<&str> {
     let mut words = before(row, "\"").split_whitespace().take(MAX_LEADING_WORDS + 2);
     words.find(|word| ["Normal", "Warning"].contains(word))?;
     words.next()

@@ -9,7 +9,7 @@ mod pods;
 mod start;
 #[cfg(test)]
 mod tests;
-mod text;
+pub(super) mod text;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -18,7 +18,18 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::events::reason as event_reason;
 use super::log_line::{self, Form};
+
+/// Those of [`LITERALS`] whose lines only tell the daemon to look again.
+pub const HINTS: &[&str] = &[
+    "Running kubelet -",
+    "Reloaded configuration",
+    "Configuration reload completed",
+    "shim disconnected",
+    "returns successfully",
+    "Started container",
+];
 
 /// Every line that [`recognise`] knows contains one of these.
 pub const LITERALS: &[&str] = &[

@@ -44,7 +44,7 @@ pub fn detail<'a>(line: &'a LogLine, starts: &[&str]) -> Option<&'a str> {
 
 impl PodRef {
     /// `namespace/name`, `name_namespace(uid)` or a bare name.
-    pub(super) fn parse(text: &str) -> Self {
+    pub(in crate::formats) fn parse(text: &str) -> Self {
         let (text, uid) = text.split_once('(').unwrap_or((text, ""));
         let old_form = || text.split_once('_').map(|(pod, namespace)| (namespace, pod));
         let (namespace, pod) = text.split_once('/').or_else(old_form).unwrap_or(("", text));
@@ -53,7 +53,7 @@ impl PodRef {
     }
 
     /// The pod in the fields of a structured line, or first quoted in the message of an old one.
-    pub(super) fn of(line: &LogLine) -> Self {
+    pub(in crate::formats) fn of(line: &LogLine) -> Self {
         let pod = match line.field("pod") {
             Some(pod) => Self::parse(pod),
             None => line.message.split('"').nth(1).map(Self::parse).unwrap_or_default(),

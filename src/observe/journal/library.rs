@@ -2,8 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
@@ -42,6 +43,7 @@ macro_rules! functions {
 
 functions! {
     open(*mut Handle, c_int) -> c_int;
+    open_files_fd(*mut Handle, *const c_int, c_uint, c_int) -> c_int;
     close(Handle);
     add_match(Handle, *const c_void, usize) -> c_int;
     add_disjunction(Handle) -> c_int;
@@ -78,6 +80,13 @@ impl<'a> Journal<'a> {
     pub fn open(library: &'a Library) -> io::Result<Self> {
         let mut handle = null_mut();
         checked(unsafe { (library.open)(&raw mut handle, LOCAL_ONLY | SYSTEM) })?;
+        Ok(Self { library, handle })
+    }
+
+    /// One journal file, of any machine. `file` has to stay open.
+    pub fn open_descriptor(library: &'a Library, file: &impl AsRawFd) -> io::Result<Self> {
+        let (mut handle, descriptor) = (null_mut(), file.as_raw_fd());
+        checked(unsafe { (library.open_files_fd)(&raw mut handle, &raw const descriptor, 1, 0) })?;
         Ok(Self { library, handle })
     }
 

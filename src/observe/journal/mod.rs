@@ -1,6 +1,7 @@
 //! The journal, read by a supervised child process that sends back only counts and facts.
 
 mod entry;
+pub mod export;
 mod library;
 pub mod reader;
 

@@ -32,6 +32,9 @@ pub fn lacks_own_address(why: &str) -> bool {
         || (why.contains("invalid argument \"\" for") && why.contains("address"))
 }
 
+pub const EFFECT: &str =
+    "host-network pods get an empty status.podIP, and kubectl logs and exec fail for this node";
+
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     let (Some(kubelet), Some(network)) = (&snapshot.kubelet, &snapshot.network) else { return };
     let node_ip = kubelet.flag("node-ip").map(|flag| flag.value).unwrap_or_default();
@@ -142,9 +145,6 @@ fn left_to_cloud(
         }
     }
     snapshot.network.as_ref().map(|network| finding.note("host has", host_addresses(network)));
-    finding.note(
-        "effect",
-        "host-network pods get an empty status.podIP, and kubectl logs and exec fail for this node",
-    );
+    finding.note("effect", EFFECT);
     finding.fix("get the cloud controller running; if it needs this node's address to start, give kubelet --node-ip");
 }

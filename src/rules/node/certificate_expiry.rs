@@ -27,6 +27,9 @@ process that holds the old one has restarted.",
 const BACKDATED: SignedDuration = SignedDuration::from_mins(5);
 const TOGETHER: SignedDuration = SignedDuration::from_hours(1);
 
+pub const NEW_KUBECONFIG: &str =
+    "give kubelet a new kubeconfig (kubeadm kubeconfig user), or join the node again";
+
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     if snapshot.kubelet.as_ref().is_some_and(|kubelet| !kubelet.config_is_whole()) {
         verdicts.all_undecided();
@@ -115,9 +118,7 @@ fn of_file(
         _ if is_self_made => {
             "few clients check it; to renew it, remove it and its key and restart kubelet"
         }
-        CertificateRole::KubeletClient if snapshot.now >= end => {
-            "give kubelet a new kubeconfig (kubeadm kubeconfig user), or join the node again"
-        }
+        CertificateRole::KubeletClient if snapshot.now >= end => NEW_KUBECONFIG,
         _ if file.rotates => {
             "see whether kubelet's requests reach the API server and are approved: kubectl get csr"
         }

@@ -22,6 +22,10 @@ A runtime that kubelet can ask for its driver, such as containerd 2 or a recent 
 
 const RECENT: jiff::SignedDuration = jiff::SignedDuration::from_secs(60);
 
+pub fn summary(own: &str, runtime: &str, theirs: &str) -> String {
+    format!("kubelet uses the {own} cgroup driver, and {runtime} uses {theirs}")
+}
+
 fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
     let (Some(kubelet), Some(runtime)) = (&snapshot.kubelet, &snapshot.runtime) else { return };
     let setting = kubelet.setting("cgroup-driver", "cgroupDriver");
@@ -44,8 +48,7 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
     };
     let Some(theirs) = theirs.filter(|theirs| *theirs != own) else { return };
 
-    let summary =
-        format!("kubelet uses the {own} cgroup driver, and {} uses {theirs}", runtime.name);
+    let summary = summary(own, &runtime.name, theirs);
     let severity = if logged.is_some() { Severity::Critical } else { Severity::Warning };
     let finding = verdicts.raise(severity, kubelet.subject(), summary);
     let runtime_line = runtime_setting(snapshot, |key| {

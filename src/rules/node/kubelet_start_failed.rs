@@ -90,7 +90,7 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
                 ),
             }
         }
-        (_, Some((cause, why, _))) => reason_for(snapshot, kubelet, cause, why),
+        (_, Some((cause, why, _))) => reason_for(snapshot, Some(kubelet), cause, why),
         (_, None) => return,
     };
     let finding = verdicts.raise(
@@ -135,10 +135,10 @@ fn failed_around(
     }
 }
 
-struct Reason {
-    text: String,
+pub struct Reason {
+    pub text: String,
     evidence: Vec<Evidence>,
-    fix: String,
+    pub fix: String,
 }
 
 impl Reason {
@@ -151,9 +151,16 @@ impl Reason {
     }
 }
 
-fn reason_for(snapshot: &Snapshot, kubelet: &Kubelet, cause: &StartFailure, why: &str) -> Reason {
-    let line_of = |flag: &str| kubelet.flag(flag).map(|setting| setting.evidence);
-    let then_restart = format!("then systemctl daemon-reload && {}", kubelet.restart_command());
+/// Without `kubelet`, as in a recorded log, there are no lines of files to show.
+pub fn reason_for(
+    snapshot: &Snapshot,
+    kubelet: Option<&Kubelet>,
+    cause: &StartFailure,
+    why: &str,
+) -> Reason {
+    let line_of = |flag: &str| kubelet?.flag(flag).map(|setting| setting.evidence);
+    let restart = kubelet.map_or("systemctl restart kubelet".to_owned(), Kubelet::restart_command);
+    let then_restart = format!("then systemctl daemon-reload && {restart}");
     match cause {
         StartFailure::UnknownFlag { flag } => {
             let text = match removed_in(flag) {
@@ -174,7 +181,8 @@ fn reason_for(snapshot: &Snapshot, kubelet: &Kubelet, cause: &StartFailure, why:
             "restore the file",
         ),
         StartFailure::ConfigInvalid { .. } => {
-            let keys = kubelet.config.settings().into_keys();
+            let keys =
+                kubelet.into_iter().flat_map(|kubelet| kubelet.config.settings().into_keys());
             let is_named = |key: &String| {
                 key.len() > 4
                     && why
@@ -184,7 +192,7 @@ fn reason_for(snapshot: &Snapshot, kubelet: &Kubelet, cause: &StartFailure, why:
             let lines = keys
                 .filter(is_named)
                 .filter(|key| key != "apiVersion")
-                .filter_map(|key| kubelet.key(&key));
+                .filter_map(|key| kubelet?.key(&key));
             Reason::new(
                 format!("its config is invalid: {why}"),
                 lines.map(|setting| setting.evidence),
@@ -201,7 +209,9 @@ fn reason_for(snapshot: &Snapshot, kubelet: &Kubelet, cause: &StartFailure, why:
             };
             let fix = "swapoff -a and take swap out of /etc/fstab, or set failSwapOn: false in kubelet's config";
             let lines = fstab.as_ref().map(Evidence::from).into_iter().chain(
-                kubelet.setting("fail-swap-on", "failSwapOn").map(|setting| setting.evidence),
+                kubelet
+                    .and_then(|kubelet| kubelet.setting("fail-swap-on", "failSwapOn"))
+                    .map(|setting| setting.evidence),
             );
             Reason::new(format!("swap is on{devices}"), lines, fix)
         }

@@ -19,6 +19,11 @@ last boot.",
 
 pub const SUBJECT: &str = "pod-network";
 
+pub const EFFECT: &str = "the node is NotReady, and only host-network pods start";
+
+pub const INSTALL_ADD_ON: &str =
+    "install the network add-on, or restart its pod on this node so that it writes the file again";
+
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     let (Some(runtime), Some(setup)) = (&snapshot.runtime, &snapshot.runtime_setup) else { return };
     let Some(problem) = &runtime.network_problem else { return };
@@ -37,11 +42,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     };
     let finding =
         verdicts.raise(severity, SUBJECT, format!("the pod network is not ready: {cause}"));
-    finding
-        .quote([evidence])
-        .note("runtime", problem)
-        .note("effect", "the node is NotReady, and only host-network pods start")
-        .fix(fix);
+    finding.quote([evidence]).note("runtime", problem).note("effect", EFFECT).fix(fix);
     // The add-on's own pod writes the configuration.
     let add_ons = [
         "calico",
@@ -68,11 +69,7 @@ fn diagnose(setup: &RuntimeSetup) -> (String, Evidence, &'static str) {
         let cause = format!("{} holds no CNI configuration", setup.cni_directory.display());
         let evidence =
             Evidence::new(&setup.cni_directory, None, "(no .conf, .conflist or .json file)");
-        return (
-            cause,
-            evidence,
-            "install the network add-on, or restart its pod on this node so that it writes the file again",
-        );
+        return (cause, evidence, INSTALL_ADD_ON);
     };
     let syntax_error = first.copy().and_then(|copy| {
         let error = serde_json::from_slice::<serde::de::IgnoredAny>(copy.content.bytes()).err()?;

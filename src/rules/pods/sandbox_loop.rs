@@ -32,6 +32,8 @@ const ONE_FAILURE: SignedDuration = SignedDuration::from_millis(500);
 const RECREATIONS: usize = 3;
 const WINDOW: SignedDuration = SignedDuration::from_mins(10);
 
+pub const FIND_THE_KILLER: &str = "find what kills its pause process or takes its address: the cgroup driver, the CNI plugin or the OOM killer";
+
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     failing(snapshot, config, verdicts);
     recreated(snapshot, config, verdicts);
@@ -94,7 +96,7 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
 }
 
 /// The cause in short, the line that leads to it, and the cure.
-fn diagnose(snapshot: &Snapshot, why: &str) -> (String, Option<Evidence>, String) {
+pub fn diagnose(snapshot: &Snapshot, why: &str) -> (String, Option<Evidence>, String) {
     if let Some(plugin) = between(why, "failed to find plugin ", " in path") {
         let directories =
             between(why, " in path [", "]").unwrap_or("the runtime's plugin directory");
@@ -161,7 +163,7 @@ fn recreated(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             "sandbox",
             format!("at attempt {last_attempt}; each time all of the pod's containers are killed"),
         );
-        finding.fix("find what kills its pause process or takes its address: the cgroup driver, the CNI plugin or the OOM killer");
+        finding.fix(FIND_THE_KILLER);
         link_causes(finding, snapshot, "");
     }
 }

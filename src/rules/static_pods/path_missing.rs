@@ -27,7 +27,7 @@ pub fn subject(snapshot: &Snapshot) -> String {
     snapshot.static_pods.setting.as_ref().map_or(unit.to_owned(), |setting| setting.value.clone())
 }
 
-fn is_default(path: &Path) -> bool {
+pub fn is_default(path: &Path) -> bool {
     path == Path::new("/etc/kubernetes/manifests") || path.ends_with("agent/pod-manifests")
 }
 

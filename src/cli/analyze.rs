@@ -1,0 +1,116 @@
+//! `nodemend analyze`.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::{Args, ValueEnum};
+use jiff::tz::Offset;
+use jiff::{Timestamp, civil};
+
+use super::args::Format;
+use super::output;
+use super::progress::Progress;
+use crate::config::{Config, Period};
+use crate::model::{Recorded, Severity, Snapshot};
+use crate::observe::recorded::{self, Options};
+use crate::report::analysis::{Analysis, Node};
+use crate::report::bundle::Summary;
+use crate::report::html::Page;
+use crate::report::timeline;
+use crate::{rules, track};
+
+#[derive(Args)]
+pub struct AnalyzeArgs {
+    /// Logs, pasted text, directories, archives or bundles; - is the standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Leave out earlier records: "2024-05-02 16:50" as the log writes it, RFC 3339, or 2h for two hours ago
+    #[arg(long, value_name = "TIME", value_parser = time, allow_hyphen_values = true)]
+    since: Option<Timestamp>,
+    /// Leave out later records
+    #[arg(long, value_name = "TIME", value_parser = time, allow_hyphen_values = true)]
+    until: Option<Timestamp>,
+    /// How to print the result; html is one page that needs no other file
+    #[arg(long, value_enum, default_value = "text")]
+    format: Output,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+    Html,
+}
+
+fn time(text: &str) -> Result<Timestamp, String> {
+    let as_written = || Offset::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+    let ago = || {
+        Timestamp::now()
+            .checked_sub(
+                text.trim_start_matches('-').trim_end_matches(" ago").parse::<Period>().ok()?.0,
+            )
+            .ok()
+    };
+    let time = text.parse().ok().or_else(as_written).or_else(ago);
+    time.ok_or_else(|| {
+        "write a time as 2024-05-02, \"2024-05-02 16:50\", 2024-05-02T16:50:00+02:00 or 2h"
+            .to_owned()
+    })
+}
+
+/// `config` is the default one unless a file was named: this machine's has nothing to do with it.
+pub fn run(args: &AnalyzeArgs, config: &Config) -> anyhow::Result<u8> {
+    let (since, until, now) = (args.since, args.until, Timestamp::now());
+    ensure!(
+        since.zip(until).is_none_or(|(since, until)| since <= until),
+        "--since is later than --until"
+    );
+    let bar = Progress::new();
+    let mut recording = recorded::read(
+        &args.paths,
+        &Options { since, until, now, progress: &|done, total| bar.update(done, total) },
+    );
+    drop(bar);
+
+    let mut nodes: Vec<_> =
+        recording.nodes.into_iter().map(|recorded| from_logs(recorded, config, now)).collect();
+    for (path, json) in &recording.bundles {
+        match Summary::read(json) {
+            Ok(summary) => nodes.push(from_bundle(path, summary)),
+            Err(error) => recording.problems.push(format!("{path}: {error:#}").into()),
+        }
+    }
+    let analysis = Analysis::new(nodes, recording.input, recording.problems, now);
+    match args.format {
+        Output::Text => {
+            output::print(Format::Text, &analysis, || analysis.text(&output::text_style()))
+        }
+        Output::Json => output::print(Format::Json, &analysis, String::new),
+        Output::Html => output::print(Format::Text, &analysis, || Page(&analysis).to_string()),
+    }?;
+    Ok(analysis.report.exit_code(Severity::Warning))
+}
+
+fn from_logs(recorded: Recorded, config: &Config, now: Timestamp) -> Node {
+    let (name, first, last) = (recorded.node.clone(), recorded.first, recorded.last);
+    let snapshot =
+        Snapshot { now: last.unwrap_or(now), recorded: Some(recorded), ..Snapshot::default() };
+    let findings = track::nest(rules::evaluate(&snapshot, config).findings());
+    let timeline = timeline::of(&snapshot, &findings, Vec::new());
+    Node { name, first, last, bundle: None, timeline, findings, unchecked: Vec::new() }
+}
+
+/// The rules ran on the node, where they could still compare the values that a bundle leaves out.
+fn from_bundle(path: &str, summary: Summary) -> Node {
+    let Summary { node, created_at, report, timeline, .. } = summary;
+    let (findings, unchecked) = (report.findings, report.unchecked);
+    Node {
+        name: Some(node),
+        first: None,
+        last: Some(created_at),
+        bundle: Some(path.into()),
+        timeline,
+        findings,
+        unchecked,
+    }
+}

@@ -1,0 +1,137 @@
+//! What a recorded line can say.
+
+use serde::{Deserialize, Serialize};
+
+use crate::formats::messages::{Message, PodRef};
+
+/// As much as the text says. The name may be empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Container {
+    pub pod: PodRef,
+    pub name: String,
+}
+
+/// Repeats are counted under this key, so it holds nothing that differs between them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Clue {
+    /// A line that the live daemon also knows.
+    Said(Message),
+
+    UnitChangedOnDisk {
+        unit: String,
+    },
+    UnitRefused {
+        unit: String,
+        why: String,
+    },
+    UnitSettingIgnored {
+        unit: String,
+        place: String,
+        why: String,
+    },
+    UnitExited {
+        unit: String,
+        how: String,
+    },
+    /// The last line of the unit's own before systemd noted its exit.
+    UnitLastWords {
+        unit: String,
+        text: String,
+    },
+    UnitRestarted {
+        unit: String,
+    },
+    /// `systemctl status` shows it failed, or waiting for an automatic restart.
+    UnitDown {
+        unit: String,
+    },
+    UnitStarted {
+        unit: String,
+    },
+    UnitStopped {
+        unit: String,
+    },
+    /// `systemctl status` shows that it has been running for a while.
+    UnitUp {
+        unit: String,
+    },
+    Reloaded,
+    Booted,
+
+    /// A table shows it exited or waiting, after so many restarts.
+    ContainerDown {
+        container: Container,
+        restarts: u32,
+    },
+    ContainerUp {
+        container: Container,
+    },
+    /// The last line of a log of the container that has no fatal one.
+    ContainerLogged {
+        container: Container,
+    },
+    /// The fatal line of a program other than kubelet.
+    LastWords {
+        container: Container,
+        text: String,
+    },
+    /// The pod's volumes and sandbox were set up.
+    PodStarted {
+        pod: PodRef,
+    },
+    PodRemoved {
+        pod: PodRef,
+    },
+    VolumeMounted {
+        pod: PodRef,
+        volume: String,
+    },
+
+    /// kubelet got through its start.
+    KubeletStarted,
+    StaticPodsRead {
+        pods: Vec<String>,
+    },
+    NodeReady,
+    NodeNamed {
+        name: String,
+    },
+    CertificateRenewed,
+    Windows,
+}
+
+impl Clue {
+    /// The pod that it is about. There can be any number of these, unlike those about the node.
+    pub fn pod(&self) -> Option<&PodRef> {
+        match self {
+            Self::Said(
+                Message::CrashLoopBackOff { pod, .. }
+                | Message::ContainerNotStarted { pod, .. }
+                | Message::PodNotAdmitted { pod, .. }
+                | Message::MountFailed { pod, .. }
+                | Message::SandboxFailed { pod, .. }
+                | Message::SandboxRecreated { pod, .. },
+            )
+            | Self::PodStarted { pod }
+            | Self::PodRemoved { pod }
+            | Self::VolumeMounted { pod, .. } => Some(pod),
+            Self::ContainerDown { container, .. }
+            | Self::ContainerUp { container }
+            | Self::ContainerLogged { container }
+            | Self::LastWords { container, .. } => Some(&container.pod),
+            _ => None,
+        }
+    }
+
+    /// Good news of a pod, which matters only if there is also bad news of it.
+    pub fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Self::PodStarted { .. }
+                | Self::PodRemoved { .. }
+                | Self::VolumeMounted { .. }
+                | Self::ContainerUp { .. }
+                | Self::ContainerLogged { .. }
+        )
+    }
+}

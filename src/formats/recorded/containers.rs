@@ -1,0 +1,152 @@
+//! The tables of `crictl ps -a` and `docker ps -a`, in which a row means little without the others.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::split::pattern;
+use super::{Clue, Container};
+use crate::formats::bounded;
+use crate::formats::messages::PodRef;
+use crate::formats::messages::text::name;
+
+const MOST_ROWS: usize = 2000;
+/// Fewer restarts than this are what reboots and a slow API server leave behind.
+const MANY_RESTARTS: u32 = 3;
+/// kubelet waits five minutes at most, so a container that has been down for longer is not looping.
+const RECENT_MINUTES: u64 = 15;
+const CONTROL_PLANE: [&str; 4] =
+    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const AGE: &str =
+    r"(?<count>[0-9]+|About an?|Less than a) (?<unit>second|minute|hour|day|week|month|year)s? ago";
+
+static CRICTL: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(
+        r"[0-9a-f]{{12,64}}\s+\S+\s+{AGE}\s+(?:CONTAINER_)?(?<state>(?i:running|exited|created|unknown))\s+(?<name>\S+)\s+(?<attempt>[0-9]+)(?:\s+(?<sandbox>[0-9a-f]{{12,64}}))?"
+    ))
+});
+static DOCKER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(
+        r"{AGE}\s+(?<state>Up|Exited \([0-9]+\))[^_]{{0,80}}k8s_(?<name>[^_\s]+)_(?<pod>[^_\s]+_[^_\s]+)_(?<sandbox>[^_\s]+)_(?<attempt>[0-9]+)"
+    ))
+});
+
+pub struct Row {
+    container: Container,
+    sandbox: String,
+    attempt: u32,
+    minutes: u64,
+    is_running: bool,
+    has_succeeded: bool,
+    pub line: usize,
+    pub text: String,
+}
+
+#[derive(Default)]
+pub struct Table {
+    /// Newest first, as both programs print them.
+    rows: Vec<Row>,
+}
+
+pub fn is_heading(text: &str) -> bool {
+    text.contains("CONTAINER") && text.contains("IMAGE") && text.contains("CREATED")
+}
+
+pub fn has_rows(text: &str) -> bool {
+    text.contains(" ago") && (CRICTL.is_match(text) || DOCKER.is_match(text))
+}
+
+fn row(found: &Captures<'_>, pod: PodRef, line: usize, text: &str) -> Row {
+    let minutes_each = match &found["unit"] {
+        "second" => 0,
+        "minute" => 1,
+        "hour" => 60,
+        _ => 24 * 60,
+    };
+    Row {
+        container: Container { pod, name: name(&found["name"]) },
+        sandbox: found.name("sandbox").map(|id| name(id.as_str())).unwrap_or_default(),
+        attempt: found["attempt"].parse().unwrap_or(u32::MAX),
+        minutes: found["count"].parse().unwrap_or(1_u64).saturating_mul(minutes_each),
+        is_running: matches!(&found["state"], "Running" | "RUNNING" | "Up"),
+        has_succeeded: &found["state"] == "Exited (0)",
+        line,
+        text: bounded(text.trim(), 400),
+    }
+}
+
+impl Table {
+    pub fn read(&mut self, text: &str, line: usize) {
+        let mut rows = CRICTL.captures_iter(text).peekable();
+        while let Some(found) = rows.next() {
+            let whole = found.get_match();
+            let end = rows.peek().map_or(text.len(), |next| next.get_match().start());
+            // Newer releases add the pod's name, and then its namespace.
+            let is_name = |word: &&str| {
+                word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+            };
+            let mut columns =
+                text[whole.end()..end].split_whitespace().take_while(is_name).map(name);
+            let pod = PodRef {
+                name: columns.next().filter(|pod| pod != "unknown"),
+                namespace: columns.next(),
+                uid: None,
+            };
+            self.rows.push(row(&found, pod, line, &text[whole.start()..end]));
+        }
+        for found in DOCKER.captures_iter(text).filter(|found| &found["name"] != "POD") {
+            self.rows.push(row(
+                &found,
+                PodRef::parse(&found["pod"]),
+                line,
+                found.get_match().as_str(),
+            ));
+        }
+        self.rows.truncate(MOST_ROWS);
+    }
+
+    /// What the newest row of each container says, now that the table is complete.
+    pub fn finish(&mut self) -> Vec<(Clue, Row)> {
+        let mut rows = std::mem::take(&mut self.rows);
+        rows.sort_by_key(|row| row.minutes);
+        let clues: Vec<_> = (0..rows.len())
+            .map(|index| verdict(&rows[..index], &rows[index], &rows[index + 1..]))
+            .collect();
+        clues.into_iter().zip(rows).filter_map(|(clue, row)| Some((clue?, row))).collect()
+    }
+}
+
+fn verdict(newer: &[Row], row: &Row, older: &[Row]) -> Option<Clue> {
+    let is_same = |other: &&Row| other.container == row.container;
+    if newer.iter().any(|other| is_same(&other))
+        || older
+            .iter()
+            .filter(is_same)
+            .any(|other| other.attempt > row.attempt && other.minutes == row.minutes)
+    {
+        return None;
+    }
+    let container = row.container.clone();
+    let is_recent = |row: &Row| row.minutes <= RECENT_MINUTES;
+    let is_looping = if row.is_running {
+        // Between two crashes it runs for a moment.
+        row.minutes <= 1
+            && older.iter().find(is_same).is_some_and(|last| {
+                !last.is_running && last.sandbox == row.sandbox && is_recent(last)
+            })
+    } else {
+        // An init container is followed by the rest of its pod.
+        let was_followed = newer.iter().any(|other| {
+            other.sandbox == row.sandbox
+                && !row.sandbox.is_empty()
+                && (other.is_running || other.minutes == row.minutes && row.has_succeeded)
+        });
+        CONTROL_PLANE.contains(&container.name.as_str())
+            || is_recent(row) && !was_followed && !row.has_succeeded
+    };
+    if is_looping && row.attempt >= MANY_RESTARTS {
+        Some(Clue::ContainerDown { container, restarts: row.attempt })
+    } else {
+        (row.is_running && row.minutes > 1).then_some(Clue::ContainerUp { container })
+    }
+}

@@ -1,0 +1,244 @@
+//! What journalctl, syslog, a runtime or some other collector put before a program's own text.
+
+use std::net::IpAddr;
+
+use super::Speaker;
+use super::time::{self, Stamp};
+use crate::formats::log_line::{self, Time};
+
+/// A header ends within this many bytes.
+const REACH: usize = 300;
+/// How many words may stand between a time and the program's name: a zone, a host and a facility.
+const MOST_WORDS: usize = 3;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Header<'a> {
+    pub stamp: Option<Stamp>,
+    pub speaker: Speaker<'a>,
+    /// It is a line of a CRI log. `Some(false)` if the next line continues it.
+    pub container_line_ends: Option<bool>,
+    /// Where the outermost time starts, and where its clock does.
+    pub start: usize,
+    pub clock: Option<usize>,
+    /// From the end of that time to the program's own text.
+    pub label: (usize, usize),
+    /// The program's own text has klog's header, or is JSON or logfmt.
+    pub is_structured: bool,
+}
+
+impl Header<'_> {
+    /// Where the program's own text starts.
+    pub fn body(&self) -> usize {
+        self.label.1
+    }
+
+    pub fn is_log(&self) -> bool {
+        self.is_structured || self.speaker.program.is_some() || self.container_line_ends.is_some()
+    }
+}
+
+/// The start of `text`, up to its first quote. Whatever is quoted may be somebody else's header.
+fn head(text: &str) -> &str {
+    let bytes = &text.as_bytes()[..text.floor_char_boundary(REACH)];
+    let opening = bytes.iter().take_while(|byte| b" \t\"".contains(byte)).count();
+    &text[..memchr::memchr(b'"', &bytes[opening..]).map_or(bytes.len(), |quote| opening + quote)]
+}
+
+pub fn parse(line: &str) -> Header<'_> {
+    let head = head(line);
+    let mut header = Header::default();
+    let outer = time::find(head).filter(|found| !found.is_klog);
+    let labelled = outer.as_ref().is_some_and(|found| label(head, found.span.end, &mut header));
+    match outer {
+        Some(found) if labelled => {
+            (header.stamp, header.start, header.clock) =
+                (found.stamp, found.span.start, Some(found.clock));
+        }
+        _ if untimed_label(head, &mut header) => {}
+        // A bare time, as `kubectl logs --timestamps` puts it.
+        Some(found) if found.stamp.is_some() && !head[..found.span.start].contains(".go:") => {
+            let body = found.span.end + usize::from(head[found.span.end..].starts_with(' '));
+            (header.stamp, header.start, header.clock) =
+                (found.stamp, found.span.start, Some(found.clock));
+            header.label = (found.span.end, body);
+        }
+        _ => {}
+    }
+    if header.speaker.host.is_none() {
+        header.speaker.host =
+            head.split_once(": ").map(|(host, _)| host).filter(|host| is_address(host));
+    }
+    own_header(line, &mut header);
+    header
+}
+
+/// talosctl starts each line with the node's address.
+fn is_address(text: &str) -> bool {
+    text.len() <= 45 && text.parse::<IpAddr>().is_ok()
+}
+
+/// The words of `text` from `from` on, each with where it ends.
+fn words(text: &str, from: usize) -> impl Iterator<Item = (&str, usize)> {
+    let mut end = from;
+    let pieces = text[from..].split([' ', '\t']).map(move |word| {
+        end += word.len() + 1;
+        (word, (end - 1).min(text.len()))
+    });
+    pieces.filter(|(word, _)| !word.is_empty())
+}
+
+fn is_name(word: &str) -> bool {
+    let belongs = |byte: u8| {
+        byte.is_ascii_alphanumeric() || b"-_.@/()*<>".contains(&byte) || !byte.is_ascii()
+    };
+    !word.is_empty() && word.bytes().all(belongs)
+}
+
+/// The program in `kubelet[812]:` or `kubelet:`, and whether its PID was there.
+fn tag(word: &str) -> Option<(&str, bool)> {
+    let word = word.strip_suffix(':')?;
+    let (name, pid) =
+        word.strip_suffix(']').and_then(|word| word.rsplit_once('[')).unwrap_or((word, ""));
+    is_name(name).then(|| (name.rsplit('/').next().unwrap_or(name), !pid.is_empty()))
+}
+
+/// What follows a time: `host program[pid]: `, CRI's `stderr F `, or RFC 5424's columns.
+fn label<'a>(head: &'a str, from: usize, header: &mut Header<'a>) -> bool {
+    let mut host = None;
+    let mut words = words(head, from);
+    for position in 0..=MOST_WORDS {
+        let Some((word, mut end)) = words.next() else { break };
+        if position == 0 && matches!(word, "stdout" | "stderr") {
+            let Some((flag @ ("F" | "P"), after)) = words.next() else { break };
+            (header.container_line_ends, end) = (Some(flag == "F"), after);
+        } else if let Some((program, _)) =
+            tag(word).filter(|(_, has_pid)| *has_pid || position == 1)
+        {
+            header.speaker = Speaker { host, program: Some(program) };
+        } else if position == 1 && head.starts_with('<') && head.contains(">1 ") {
+            let Some(("-", after)) = words.nth(2) else { break };
+            (header.speaker, end) = (Speaker { host, program: Some(word) }, after);
+        } else if is_name(word) || is_address(word) {
+            let is_zone = position == 0
+                && word.len() <= 5
+                && word.bytes().all(|byte| byte.is_ascii_uppercase());
+            host = host.or(Some(word).filter(|_| !is_zone));
+            continue;
+        } else {
+            break;
+        }
+        header.label = (from, (end + 1).min(head.len()));
+        return true;
+    }
+    false
+}
+
+/// `host program[pid]: ` with its time cut off, or in a form that is no date.
+fn untimed_label<'a>(head: &'a str, header: &mut Header<'a>) -> bool {
+    let Some(end) = head.find("]: ").filter(|&end| !head[..end].contains(".go:")) else {
+        return false;
+    };
+    let mut before = head[..end + 2].rsplit(' ');
+    let Some((program, true)) = before.next().and_then(tag) else { return false };
+    let (host, time) = (before.next(), before.next());
+    let is_time = |word: &str| word.ends_with(|c: char| c.is_ascii_digit() || c == ']' || c == '>');
+    let host = host.filter(|host| is_name(host) && host.len() > 1 && time.is_none_or(is_time));
+    header.speaker = Speaker { host, program: Some(program) };
+    header.stamp = head
+        .split(' ')
+        .next()
+        .and_then(log_line::exact_time)
+        .filter(|_| time.is_some())
+        .map(Stamp::from);
+    header.label = (0, end + 3);
+    true
+}
+
+/// The time that the program itself wrote stands in for a missing one.
+fn own_header(line: &str, header: &mut Header<'_>) {
+    let body = &line[header.body()..];
+    let head = head(body);
+    if let Some(found) = time::find(head).filter(|found| found.is_klog) {
+        header.is_structured = true;
+        header.stamp = header.stamp.or(found.stamp);
+        if header.clock.is_none() && header.speaker.program.is_none() {
+            (header.start, header.label) = (found.span.start, (found.span.start, found.span.start));
+        }
+    } else if head.ends_with('{')
+        || head.ends_with("time=")
+        || head.contains("level=")
+        || head.contains(".go:")
+    {
+        let own = log_line::parse(body);
+        header.is_structured =
+            own.time.is_some() || own.level.is_some() || own.form == log_line::Form::Klog;
+        if let (None, Some(Time::Exact(at))) = (header.stamp, own.time) {
+            header.stamp = Some(at.into());
+        }
+    }
+}
+
+/// How the lines of one speaker start, so that the next can be told without parsing it.
+#[derive(Default)]
+pub struct Layout {
+    kind: Kind,
+    /// What stands before the time, and the label after it.
+    lead: Vec<u8>,
+    label: Vec<u8>,
+    label_at: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Kind {
+    #[default]
+    Unknown,
+    Clock(usize),
+    Klog,
+    /// Nothing but its first bytes is constant.
+    Lead,
+}
+
+impl Layout {
+    pub fn learn(&mut self, line: &str, header: &Header<'_>) {
+        let bytes = line.as_bytes();
+        let own_start = ["{\"ts\":", "{\"level\":", "time=\""]
+            .into_iter()
+            .find(|start| line.starts_with(start));
+        let (kind, lead) = match (header.clock, own_start) {
+            _ if !header.is_log() || header.container_line_ends == Some(false) => {
+                (Kind::Unknown, 0)
+            }
+            (Some(clock), _) => (Kind::Clock(clock), header.start),
+            (None, Some(start)) => (Kind::Lead, start.len()),
+            (None, None) if header.label.0 == header.start && header.is_structured => {
+                (Kind::Klog, header.body())
+            }
+            (None, None) => (Kind::Unknown, 0),
+        };
+        (self.kind, self.label_at) = (kind, header.label.0);
+        bytes[..lead].clone_into(&mut self.lead);
+        bytes[header.label.0..header.label.1].clone_into(&mut self.label);
+    }
+
+    pub fn forget(&mut self) {
+        self.kind = Kind::Unknown;
+    }
+
+    /// The program's own text, if the line is one more by the same speaker.
+    pub fn body_of<'a>(&self, line: &'a [u8]) -> Option<&'a [u8]> {
+        let rest = line.strip_prefix(self.lead.as_slice())?;
+        match self.kind {
+            Kind::Unknown => None,
+            Kind::Lead => Some(line),
+            Kind::Klog => {
+                let is_klog = matches!(rest.first()?, b'I' | b'W' | b'E' | b'F')
+                    && time::is_clock(rest.get(6..)?);
+                is_klog.then_some(rest)
+            }
+            Kind::Clock(clock) => {
+                let body = line.get(self.label_at..)?.strip_prefix(self.label.as_slice());
+                body.filter(|_| line.get(clock..).is_some_and(time::is_clock))
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The output of kubectl, and the commands that people paste along with it.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::split::pattern;
+use super::systemd::Row;
+use super::{Clue, Container};
+use crate::formats::messages::text::{after, before, name};
+use crate::formats::messages::{self, Message, PodRef};
+
+/// A command at a shell's prompt.
+pub struct Prompt<'a> {
+    /// The machine that the output is about, if the command is one that looks at its own.
+    pub host: Option<&'a str>,
+    pub namespace: Option<&'a str>,
+    /// Whose log it asks for.
+    pub logs_of: Option<Container>,
+    pub reloads_systemd: bool,
+}
+
+pub fn prompt(line: &str) -> Option<Prompt<'_>> {
+    static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"^\s*(?:\[?[\w.-]+@(?<host>[\w.-]+)[^$#]{0,80}[$#]|PS [^>]{1,80}>|[$#%❯➜])?\s*(?:sudo )?",
+            r"(?<program>kubectl|oc|k|crictl|docker|systemctl|journalctl|cat|tail) (?<rest>.*)"
+        ))
+    });
+    let found = PROMPT.captures(line.get(..line.floor_char_boundary(400))?)?;
+    let words: Vec<_> =
+        found.name("rest")?.as_str().split_whitespace().take_while(|word| *word != "|").collect();
+    let option = |names: [&str; 2]| {
+        let spaced = words.windows(2).find(|pair| names.contains(&pair[0])).map(|pair| pair[1]);
+        spaced.or_else(|| {
+            words.iter().find_map(|word| {
+                names.iter().find_map(|name| word.strip_prefix(name)?.strip_prefix('='))
+            })
+        })
+    };
+    let is_kubectl = matches!(&found["program"], "kubectl" | "oc" | "k");
+    let (namespace, container) = (option(["-n", "--namespace"]), option(["-c", "--container"]));
+    let logs_of = words.iter().position(|word| *word == "logs").map(|at| {
+        let is_operand = |word: &&&str| {
+            !word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+                && ![namespace, container].contains(&Some(**word))
+        };
+        let pod = words[at + 1..].iter().find(is_operand).filter(|_| is_kubectl);
+        let pod = pod.map(|pod| name(pod.rsplit('/').next().unwrap_or(pod)));
+        Container {
+            pod: PodRef { name: pod, namespace: namespace.map(name), uid: None },
+            name: container.map(name).unwrap_or_default(),
+        }
+    });
+    Some(Prompt {
+        host: found.name("host").map(|host| host.as_str()).filter(|_| !is_kubectl),
+        namespace: namespace.filter(|_| is_kubectl),
+        logs_of,
+        reloads_systemd: words.contains(&"daemon-reload"),
+    })
+}
+
+/// The rows of `kubectl get pods` in `text`, each with what it shows.
+pub fn pods<'a>(text: &'a str, namespace: Option<&str>) -> Vec<(Option<Clue>, &'a str)> {
+    static ROW: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?:(?:^|\s)(?<namespace>[a-z][a-z0-9-]*)\s+)?(?:pod/|po/)?(?<name>[a-z0-9][a-z0-9.-]*)\s+(?<ready>[0-9]+)/(?<all>[0-9]+)\s+",
+            r"(?:Init:)?(?<status>[A-Z][A-Za-z]+)\s+(?<restarts>[0-9]+)(?<lately> \([0-9ms]+ ago\))?"
+        ))
+    });
+    let rows = ROW.captures_iter(text).map(|row| {
+        let namespace = row.name("namespace").map(|found| found.as_str()).or(namespace);
+        let pod =
+            PodRef { namespace: namespace.map(name), name: Some(name(&row["name"])), uid: None };
+        let container = Container { pod, name: String::new() };
+        let restarts = row["restarts"].parse().unwrap_or(u32::MAX);
+        let clue = match &row["status"] {
+            "CrashLoopBackOff" => Some(Clue::ContainerDown { container, restarts }),
+            "Error" | "RunContainerError" if restarts >= 3 => {
+                Some(Clue::ContainerDown { container, restarts })
+            }
+            "Running" if row["ready"] == row["all"] && row.name("lately").is_none() => {
+                Some(Clue::ContainerUp { container })
+            }
+            _ => None,
+        };
+        (clue, row.get_match().as_str().trim())
+    });
+    rows.collect()
+}
+
+/// A row of an events table.
+pub struct Event<'a> {
+    pub clue: Option<Clue>,
+    pub host: Option<&'a str>,
+    pub repeats: u64,
+}
+
+/// `about` is the pod that is being described, which its events do not name.
+pub fn event<'a>(row: &'a str, about: &PodRef) -> Option<Event<'a>> {
+    let reason = messages::event_reason(row)
+        .filter(|reason| reason.len() > 3 && reason.starts_with(char::is_uppercase))?;
+    let columns = before(row, "\"");
+    let object = columns.split_whitespace().find_map(|word| word.strip_prefix("pod/"));
+    let first = columns
+        .split_whitespace()
+        .next()
+        .filter(|word| object.is_some() && word.starts_with(char::is_lowercase));
+    let mut about = object.map_or_else(|| about.clone(), PodRef::parse);
+    about.namespace = about.namespace.or(first.map(name));
+    let clue = match reason {
+        "Started" => Some(Clue::PodStarted { pod: about }),
+        "NodeReady" => Some(Clue::NodeReady),
+        "Failed" if row.contains("Error: host IP unknown") => {
+            Some(Clue::Said(Message::NoNodeAddress))
+        }
+        _ => messages::recognise(row.trim()).map(|message| Clue::Said(naming(message, about))),
+    };
+    let host = after(columns, "kubelet, ")
+        .or(after(columns, "{kubelet "))
+        .and_then(|rest| rest.split([' ', '}', '\t']).next());
+    let repeats = after(columns, "(x").and_then(|rest| before(rest, " ").parse().ok());
+    Some(Event { clue, host: host.filter(|host| !host.is_empty()), repeats: repeats.unwrap_or(1) })
+}
+
+fn naming(mut message: Message, about: PodRef) -> Message {
+    if let Message::CrashLoopBackOff { pod, .. }
+    | Message::ContainerNotStarted { pod, .. }
+    | Message::MountFailed { pod, .. }
+    | Message::SandboxFailed { pod, .. }
+    | Message::SandboxRecreated { pod, .. } = &mut message
+        && (pod.name.is_none() || pod.namespace.is_none() && pod.name == about.name)
+    {
+        *pod = about;
+    }
+    message
+}
+
+/// Where `kubectl describe` has got to.
+#[derive(Default)]
+pub struct Description {
+    pub container: Container,
+    pub node: Option<String>,
+    /// The last line that was a bare `name:`, which heads a container if `Container ID:` follows.
+    heading: String,
+    state: State,
+    in_last_state: bool,
+    /// A node's `Addresses:` has come, and no address yet.
+    lacks_address: bool,
+}
+
+#[derive(Default, PartialEq)]
+enum State {
+    #[default]
+    Other,
+    Running,
+    Crashed,
+}
+
+impl Description {
+    pub fn read(&mut self, row: &str) -> Row {
+        let row = row.trim();
+        if let Some(condition) = row
+            .strip_prefix("Ready ")
+            .filter(|rest| rest.contains(" Kubelet") || rest.contains("\tKubelet"))
+        {
+            return Row::Known(readiness(condition));
+        }
+        let heading = std::mem::take(&mut self.heading);
+        if let Some(last) = row.strip_suffix(':') {
+            self.heading = name(last.rsplit(' ').next().unwrap_or(last));
+        }
+        let Some((key, value)) = row.split_once(':') else { return Row::Other };
+        let value = value.split_whitespace().next().unwrap_or_default();
+        let container = || self.container.clone();
+        match key {
+            "Name" if !value.is_empty() => {
+                *self = Self::default();
+                self.container.pod.name = Some(name(value));
+            }
+            "Namespace" => self.container.pod.namespace = Some(name(value)),
+            "Node" => {
+                self.node = Some(name(before(value, "/")))
+                    .filter(|node| !node.is_empty() && node != "<none>")
+            }
+            "Roles" => self.node = self.container.pod.name.take(),
+            "Addresses" => self.lacks_address = self.node.is_some() && !row.contains("IP:"),
+            "InternalIP" | "ExternalIP" => self.lacks_address = false,
+            "Capacity" if std::mem::take(&mut self.lacks_address) => {
+                return Row::Known(Some(Clue::Said(Message::NoNodeAddress)));
+            }
+            "Operating System" if value == "windows" => return Row::Known(Some(Clue::Windows)),
+            "Container ID" => self.container.name = heading,
+            "State" if matches!(value, "Running" | "Waiting" | "Terminated") => {
+                (self.state, self.in_last_state) =
+                    (if value == "Running" { State::Running } else { State::Other }, false);
+                return Row::Known(None);
+            }
+            "Last State" => self.in_last_state = true,
+            "Reason" if value == "CrashLoopBackOff" => {
+                let Container { pod, name } = container();
+                self.state = State::Crashed;
+                return Row::Known(Some(Clue::Said(Message::CrashLoopBackOff {
+                    pod,
+                    container: name,
+                })));
+            }
+            "Reason" if !self.in_last_state && matches!(value, "Error" | "OOMKilled") => {
+                self.state = State::Crashed
+            }
+            "Ready" if value == "True" && self.state == State::Running && !self.in_last_state => {
+                return Row::Known(Some(Clue::ContainerUp { container: container() }));
+            }
+            "Restart Count" => {
+                let restarts = value.parse().unwrap_or(0);
+                let is_down = self.state == State::Crashed && restarts >= 3;
+                return Row::Known(
+                    is_down.then(|| Clue::ContainerDown { container: container(), restarts }),
+                );
+            }
+            "Events" => self.container.name.clear(),
+            _ => {}
+        }
+        Row::Other
+    }
+}
+
+/// A node's Ready condition holds the words that kubelet also logs.
+fn readiness(condition: &str) -> Option<Clue> {
+    let Some(why) = after(condition, "KubeletNotReady") else { return Some(Clue::NodeReady) };
+    let start = if why.contains("network not ready") && !why.contains("runtime is down") {
+        "Container runtime network not ready:"
+    } else {
+        "Skipping pod synchronization -"
+    };
+    messages::recognise(&format!("{start} {}", why.trim())).map(Clue::Said)
+}

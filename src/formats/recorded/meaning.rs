@@ -1,0 +1,367 @@
+//! Reads whole records, minding what the lines before them said about whose they are.
+
+use jiff::Timestamp;
+
+use super::containers::{self, Table};
+use super::journal::Entry;
+use super::kubectl::{self, Description};
+use super::systemd::{self, Row, Status};
+use super::time::Stamp;
+use super::{
+    Calendar, Clue, Container, Place, Sighting, Sink, Speaker, header, literals, programs, split,
+};
+use crate::formats::log_line::{self, Form};
+use crate::formats::messages::text::steady;
+use crate::formats::messages::{self, Message};
+use crate::formats::{bounded, container_log};
+
+/// These repeat what users typed or what others logged.
+const REPEATERS: [&str; 6] = ["sudo", "sshd", "audit", "audispd", "kernel", "nodemend"];
+/// A program that logs this many lines more has outlived its error. A usage text is shorter.
+const LAST_LINES: usize = 400;
+
+#[derive(Clone, Copy)]
+struct Record<'a> {
+    speaker: Speaker<'a>,
+    at: Option<Timestamp>,
+    line: usize,
+    /// With its header, as it is quoted.
+    text: &'a str,
+}
+
+/// A record that is kept until later ones show whether it matters.
+#[derive(Default)]
+struct Held {
+    host: Option<String>,
+    program: String,
+    at: Option<Timestamp>,
+    line: usize,
+    text: String,
+}
+
+impl Held {
+    fn keep(&mut self, record: Record<'_>) {
+        if self.host.as_deref() != record.speaker.host {
+            self.host = record.speaker.host.map(str::to_owned);
+        }
+        record.speaker.program.unwrap_or_default().clone_into(&mut self.program);
+        record.text.clone_into(&mut self.text);
+        (self.at, self.line) = (record.at, record.line);
+    }
+
+    fn record(&self) -> Record<'_> {
+        let speaker = Speaker {
+            host: self.host.as_deref(),
+            program: Some(self.program.as_str()).filter(|name| !name.is_empty()),
+        };
+        Record { speaker, at: self.at, line: self.line, text: &self.text }
+    }
+}
+
+pub struct Reader<'a> {
+    sink: &'a mut dyn Sink,
+    pub calendar: Calendar,
+    /// The container whose log the whole file is.
+    own_container: Option<Container>,
+    /// From the last prompt.
+    host: Option<String>,
+    namespace: Option<String>,
+    logs_of: Option<Container>,
+    description: Description,
+    status: Status,
+    table: Table,
+    /// The last line of any program but systemd.
+    previous: Held,
+    doubtful: Option<(Clue, Held)>,
+    has_died: bool,
+}
+
+/// Whether a line without a header starts something new, and is not the rest of the line before.
+pub fn stands_alone(text: &str) -> bool {
+    let starts =
+        ["Error: ", "Error from server", "Warning: ", "panic: ", "Flag --", "-- ", "```", "{\""];
+    starts.iter().any(|start| text.starts_with(start))
+        || messages::event_reason(text).is_some()
+        || kubectl::prompt(text).is_some()
+        || Status::is_heading(text)
+        || containers::is_heading(text)
+        || containers::has_rows(text)
+}
+
+/// Whether a line without a header is of a kind that is long enough to get wrapped.
+pub fn may_go_on(text: &str) -> bool {
+    text.starts_with(['E', 'W', '{']) && stands_alone(text)
+        || messages::event_reason(text).is_some()
+}
+
+/// Whether the text yields a clue, wherever it stands.
+pub fn says_something(text: &str) -> bool {
+    struct Any(bool);
+    impl Sink for Any {
+        fn record(&mut self, _: Speaker<'_>, _: Option<super::When>, _: usize) {}
+        fn clue(&mut self, _: Sighting<'_>) {
+            self.0 = true;
+        }
+    }
+    let mut any = Any(false);
+    Reader::new(&mut any, Place::default(), Calendar::new(Timestamp::UNIX_EPOCH)).line(text, 0);
+    any.0
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(sink: &'a mut dyn Sink, place: Place, calendar: Calendar) -> Self {
+        Self {
+            sink,
+            calendar,
+            own_container: place.container,
+            host: None,
+            namespace: None,
+            logs_of: None,
+            description: Description::default(),
+            status: Status::default(),
+            table: Table::default(),
+            previous: Held::default(),
+            doubtful: None,
+            has_died: false,
+        }
+    }
+
+    pub fn line(&mut self, text: &str, line: usize) {
+        if text.trim().is_empty() {
+            return;
+        }
+        let whole = header::parse(text);
+        if let Some(entry) =
+            Entry::from_json(text.trim_start(), line).filter(|_| !text.contains("} {\""))
+        {
+            return self.entry(&entry);
+        }
+        if !split::may_hold_several(text, &whole) {
+            return self.piece(text, &whole, line);
+        }
+        for piece in split::records(text) {
+            match Entry::from_json(piece, line) {
+                Some(entry) => self.entry(&entry),
+                None => self.piece(piece, &header::parse(piece), line),
+            }
+        }
+    }
+
+    fn piece(&mut self, text: &str, header: &header::Header<'_>, line: usize) {
+        let body = &text[header.body()..];
+        if header.is_log() || header.stamp.is_some() && header.start == 0 {
+            let record = self.note(header.speaker, header.stamp, line, text);
+            self.logged(record, body, header.container_line_ends.is_some());
+        } else {
+            self.printed(Record { speaker: header.speaker, at: None, line, text });
+        }
+    }
+
+    pub fn entry(&mut self, entry: &Entry) {
+        let message = split::clean(entry.message.as_bytes());
+        let record = self.note(entry.speaker(), entry.at.map(Stamp::from), entry.line, &message);
+        self.logged(record, &message, entry.is_from_container);
+    }
+
+    fn note<'t>(
+        &mut self,
+        speaker: Speaker<'t>,
+        stamp: Option<Stamp>,
+        line: usize,
+        text: &'t str,
+    ) -> Record<'t> {
+        let when = stamp.and_then(|stamp| self.calendar.place(stamp));
+        self.sink.record(
+            Speaker { host: speaker.host.or(self.host.as_deref()), ..speaker },
+            when,
+            line,
+        );
+        Record { speaker, at: when.map(|when| when.at), line, text }
+    }
+
+    fn emit(&mut self, clue: Clue, record: Record<'_>, repeats: u64) {
+        let Record { mut speaker, at, line, text } = record;
+        speaker.host = speaker.host.or(self.description.node.as_deref()).or(self.host.as_deref());
+        if matches!(&clue, Clue::Said(message) if programs::sounds_like_windows(message)) {
+            self.sink.clue(Sighting { clue: Clue::Windows, speaker, at, line, text, repeats });
+        }
+        self.sink.clue(Sighting { clue, speaker, at, line, text, repeats });
+    }
+
+    /// A record of a log.
+    fn logged(&mut self, record: Record<'_>, body: &str, in_container: bool) {
+        match record.speaker.program {
+            Some("systemd") => {
+                if let Some(clue) =
+                    systemd::recognise(body).or_else(|| systemd::recognise_manager(body))
+                {
+                    self.last_words_of_unit(&clue, record);
+                    self.emit(clue, record, 1);
+                }
+            }
+            Some(program) if REPEATERS.contains(&program) => {}
+            _ => {
+                if literals::may_matter(body.as_bytes()) {
+                    self.said(record, body, in_container);
+                }
+                self.previous.keep(record);
+            }
+        }
+    }
+
+    fn said(&mut self, record: Record<'_>, body: &str, in_container: bool) {
+        let line = log_line::parse(body);
+        let clue = match programs::message(body, &line) {
+            Some(
+                Message::ContainerChanged
+                | Message::ConfigReloaded
+                | Message::KubeletArguments { .. },
+            ) => return,
+            Some(message) => Some(Clue::Said(message)),
+            None if line.form == Form::Plain => systemd::recognise(body),
+            None => programs::progress(&line, body),
+        };
+        if let Some(clue) = clue {
+            if record.at.is_none() {
+                self.sink.record(record.speaker, None, record.line);
+            }
+            return self.emit(clue, record, 1);
+        }
+        // A service's fatal line is picked up when systemd notes its exit.
+        if record.speaker.program.is_some() && !in_container {
+            return;
+        }
+        let described =
+            Some(&self.description.container).filter(|container| !container.name.is_empty());
+        let unknown = Container::default();
+        let known = self.own_container.as_ref().or(self.logs_of.as_ref()).or(described);
+        let Some(words) =
+            programs::last_words(&line, body, known.or(in_container.then_some(&unknown)))
+        else {
+            return;
+        };
+        self.sink.record(record.speaker, None, record.line);
+        if words.is_final {
+            (self.doubtful, self.has_died) = (None, true);
+            self.emit(words.clue, record, 1);
+        } else {
+            let mut held = Held::default();
+            held.keep(record);
+            self.doubtful = Some((words.clue, held));
+        }
+    }
+
+    fn last_words_of_unit(&mut self, clue: &Clue, exit: Record<'_>) {
+        let Clue::UnitExited { unit, .. } = clue else { return };
+        let previous = std::mem::take(&mut self.previous);
+        let stem = unit.trim_end_matches(".service");
+        let is_its_own = !previous.program.is_empty()
+            && (previous.program.contains(stem)
+                || stem.contains(&previous.program)
+                || stem == "kubelet" && previous.program.contains("kube"));
+        let body = &previous.text[header::parse(&previous.text).body()..];
+        if is_its_own
+            && previous.host.as_deref() == exit.speaker.host
+            && let Some(cause) =
+                container_log::cause(body.as_bytes()).filter(|cause| cause.is_error)
+        {
+            self.emit(
+                Clue::UnitLastWords { unit: unit.clone(), text: steady(&cause.text) },
+                previous.record(),
+                1,
+            );
+        }
+    }
+
+    /// A line that is no log's: a prompt, a command's output, or prose.
+    fn printed(&mut self, record: Record<'_>) {
+        let text = record.text;
+        if let Some(prompt) = kubectl::prompt(text) {
+            self.end_output(record.line);
+            self.description = Description::default();
+            (self.host, self.namespace) =
+                (prompt.host.map(str::to_owned), prompt.namespace.map(str::to_owned));
+            self.logs_of = prompt.logs_of;
+            if prompt.reloads_systemd && !text.contains("changed on disk") {
+                self.emit(Clue::Reloaded, record, 1);
+            }
+        }
+        if containers::is_heading(text) {
+            self.end_table();
+        }
+        if containers::has_rows(text) {
+            self.table.read(text, record.line);
+            return self.shown(None, record, 1);
+        }
+        for (clue, text) in kubectl::pods(text, self.namespace.as_deref()) {
+            self.shown(clue, Record { text, ..record }, 1);
+        }
+        for text in split::rows(text) {
+            self.row(Record { text: text.trim(), ..record });
+        }
+    }
+
+    fn row(&mut self, mut record: Record<'_>) {
+        let text = record.text;
+        if let Some(event) = kubectl::event(text, &self.description.container.pod) {
+            record.speaker.host = event.host.or(record.speaker.host);
+            return self.shown(event.clue, record, event.repeats);
+        }
+        if let Row::Known(clue) = self.status.read(text) {
+            return self.shown(clue, record, 1);
+        }
+        if let Row::Known(clue) = self.description.read(text) {
+            return self.shown(clue, record, 1);
+        }
+        if let Some(clue) = systemd::recognise(text) {
+            self.shown(Some(clue), record, 1);
+        } else if literals::may_matter(text.as_bytes()) {
+            self.said(record, text, false);
+        }
+    }
+
+    /// A row of a known command's output.
+    fn shown(&mut self, clue: Option<Clue>, record: Record<'_>, repeats: u64) {
+        let host =
+            record.speaker.host.or(self.description.node.as_deref()).or(self.host.as_deref());
+        self.sink.record(Speaker { host, program: None }, None, record.line);
+        if let Some(clue) = clue {
+            self.emit(clue, record, repeats);
+        }
+    }
+
+    fn end_table(&mut self) {
+        for (clue, row) in self.table.finish() {
+            self.emit(
+                clue,
+                Record { speaker: Speaker::default(), at: None, line: row.line, text: &row.text },
+                1,
+            );
+        }
+    }
+
+    fn end_output(&mut self, line: usize) {
+        self.end_table();
+        if let Some((clue, held)) =
+            self.doubtful.take().filter(|(_, held)| line.saturating_sub(held.line) <= LAST_LINES)
+        {
+            self.has_died = true;
+            self.emit(clue, held.record(), 1);
+        }
+    }
+
+    pub fn finish(&mut self, last_line: usize) {
+        self.end_output(last_line);
+        let last = std::mem::take(&mut self.previous);
+        if let Some(container) =
+            self.own_container.take().filter(|_| !self.has_died && last.at.is_some())
+        {
+            let text = bounded(&last.text, log_line::MAX_BYTES);
+            self.emit(
+                Clue::ContainerLogged { container },
+                Record { text: &text, ..last.record() },
+                1,
+            );
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Undoes what pasting does to a line: colour codes, quoting, and records run together.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::header;
+use super::time;
+use super::wrapped::ends_in_quotes;
+
+pub fn pattern(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
+/// The text of a line, without what a terminal, a browser or a reply's quoting added.
+pub fn clean(line: &[u8]) -> Cow<'_, str> {
+    static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(\x1b|\^\[|#033|\\u001b|\\x1b|␛|←)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(\x07|\x1b\\)|\x1b\(B",
+        )
+    });
+    let mut line = line.strip_suffix(b"\r").unwrap_or(line);
+    while let Some(quoted) = line.strip_prefix(b"> ").or(line.strip_prefix("\u{feff}".as_bytes())) {
+        line = quoted;
+    }
+    let mut text =
+        str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
+    let is_plain = text.is_ascii() && memchr::memchr3(0x1b, b'^', b'#', line).is_none();
+    if is_plain {
+        return text;
+    }
+    if let Cow::Owned(plain) = COLOUR.replace_all(&text, "") {
+        text = plain.into();
+    }
+    if text.contains(['\u{a0}', '“', '”']) {
+        text = text.replace('\u{a0}', " ").replace(['“', '”'], "\"").into();
+    }
+    text
+}
+
+/// Where the next record starts after `from`, if there is one.
+fn next_record(text: &str, from: usize, minds_quotes: bool) -> Option<usize> {
+    static START: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"time="20|\{"ts":|\{"log":|\{"level":|:[0-5][0-9]:[0-6][0-9]"#));
+    /// The longest date before a clock, in bytes.
+    const DATE: usize = 32;
+    let (mut scanned, mut in_quotes) = (0, false);
+    START.find_iter(text.get(from..)?).find_map(|found| {
+        let mut start = from + found.start();
+        if found.as_str().starts_with(':') {
+            let window = text.ceil_char_boundary(start.saturating_sub(DATE).max(from));
+            let time = time::find(text.get(window..from + found.end())?)?;
+            start = window + time.stamp.map(|_| time.span.start)?;
+        }
+        let before = text.get(scanned..start)?;
+        (scanned, in_quotes) = (start, in_quotes != ends_in_quotes(before));
+        // A pager's mark ends a line whose quotes never close.
+        let is_free = !minds_quotes || !in_quotes || before.trim_end().ends_with(['>', '…']);
+        let header = header::parse(text.get(start..text.floor_char_boundary(start + 400))?);
+        let is_record = header.is_log() && header.start == 0 || found.as_str() == "{\"log\":";
+        (is_free && is_record).then_some(start)
+    })
+}
+
+/// False for most lines, which saves looking closer: a second record needs a second time.
+pub fn may_hold_several(line: &str, header: &header::Header<'_>) -> bool {
+    let rest = line.as_bytes().get(header.body() + own_time(header)..).unwrap_or_default();
+    let starts_time = |colon: usize| {
+        rest[..colon].ends_with(b"\"ts\"")
+            || colon.checked_sub(2).is_some_and(|start| time::is_clock(&rest[start..]))
+    };
+    memchr::memchr_iter(b':', rest).any(starts_time)
+}
+
+/// How far into a record's body the program's own time reaches.
+fn own_time(header: &header::Header<'_>) -> usize {
+    if header.is_structured { 40 } else { 1 }
+}
+
+/// The log records on a line. Anything before the first is a piece too.
+pub fn records(line: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(line);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let header = header::parse(text.get(..text.floor_char_boundary(400))?);
+        let own = text.get(header.body()..)?;
+        let from = header.body() + own.ceil_char_boundary(own_time(&header));
+        let Some(next) = next_record(text, from, header.is_log()) else { return Some(text) };
+        rest = text.get(next..);
+        let piece = text.get(..next)?.trim_end();
+        Some(piece.strip_suffix("\\n").unwrap_or(piece))
+    })
+}
+
+/// The rows and fields of a command's output that was flattened onto one line.
+pub fn rows(line: &str) -> Vec<&str> {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"\s((Normal|Warning)\s+[A-Z][A-Za-z]+\s|[●×○] |Warning: |Error from server|",
+            r"(Name|Namespace|Node|Container ID|Last State|State|Reason|Ready|Restart Count|Events|",
+            r"Addresses|Capacity|Loaded|Active|Process|Main PID):\s)"
+        ))
+    });
+    let (mut rows, mut start, mut scanned, mut in_quotes) = (Vec::new(), 0, 0, false);
+    let mut has_event = false;
+    for found in START.find_iter(line) {
+        in_quotes ^= ends_in_quotes(&line[scanned..found.start()]);
+        scanned = found.start();
+        let word = found.as_str().trim();
+        let is_event = word.contains(char::is_whitespace)
+            && !word.ends_with(':')
+            && !word.starts_with("Error");
+        // The columns before the first event's type belong to it.
+        let is_first_event = is_event
+            && !has_event
+            && !line[start..scanned].contains("essage")
+            && !line[start..scanned].contains("MESSAGE");
+        let opens_with_event = line[start..].trim_start().starts_with("Warning ")
+            || line[start..].trim_start().starts_with("Normal ");
+        has_event |= is_event;
+        if !in_quotes && (!is_first_event || opens_with_event && scanned > start + 8) {
+            rows.push(&line[start..scanned]);
+            start = scanned;
+        }
+    }
+    rows.push(&line[start..]);
+    rows.retain(|row| !row.trim().is_empty());
+    rows
+}

@@ -1,0 +1,169 @@
+//! Puts back together a record that a terminal, a mail program or its own newlines spread over lines.
+
+use super::header::{self, Header};
+use crate::formats::log_line::MAX_BYTES;
+
+/// Nothing wraps lines shorter than this.
+const NARROWEST: usize = 39;
+const MOST_LINES: usize = 200;
+const TERMINAL_WIDTHS: [usize; 7] = [72, 80, 100, 120, 132, 160, 200];
+
+/// The record that the next line may still belong to.
+#[derive(Default)]
+pub struct Wrapped {
+    /// The lines, with a newline between them.
+    text: String,
+    pub first_line: usize,
+    lines: usize,
+    /// The newlines are the message's own.
+    is_multiline_value: bool,
+    /// The width of the first line of the last record that went on.
+    last_width: usize,
+}
+
+/// Whether a quoted string is still open at the end of `text`.
+pub fn ends_in_quotes(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    let unescaped =
+        |&at: &usize| bytes[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0;
+    memchr::memchr_iter(b'"', bytes).filter(unescaped).count() % 2 == 1
+}
+
+fn reads_like_prose(line: &str) -> bool {
+    let mut words = line.split(' ');
+    let is_word = |word: &str| {
+        word.trim_end_matches([',', '.', '?', '!', ':'])
+            .chars()
+            .all(|c| c.is_alphabetic() || c == '\'')
+    };
+    line.starts_with(char::is_uppercase) && words.by_ref().take(3).all(is_word)
+        || line.starts_with(['`', '#', '*'])
+}
+
+impl Wrapped {
+    pub fn is_empty(&self) -> bool {
+        self.lines == 0
+    }
+
+    pub fn clear(&mut self) {
+        self.text.clear();
+        (self.lines, self.is_multiline_value) = (0, false);
+    }
+
+    pub fn push(&mut self, line: &str, number: usize) {
+        match self.lines {
+            0 => self.first_line = number,
+            _ => self.text.push('\n'),
+        }
+        self.text.push_str(line);
+        self.lines += 1;
+    }
+
+    fn last(&self) -> &str {
+        self.text.rsplit('\n').next().unwrap_or_default()
+    }
+
+    fn is_full(&self) -> bool {
+        self.lines >= MOST_LINES || self.text.len() >= MAX_BYTES
+    }
+
+    /// Takes a CRI log's next part of a line.
+    pub fn extend(&mut self, part: &str) {
+        if !self.is_full() {
+            self.text.push_str(part);
+        }
+    }
+
+    /// Takes the line if it belongs to a value with newlines: klog's `key=<`, or the manifest
+    /// that old kubelets quote when they refuse it.
+    pub fn take_value(&mut self, line: &str, header: &Header<'_>) -> bool {
+        if self.is_empty() || self.is_full() {
+            return false;
+        }
+        let body = &line[header.body()..];
+        let is_indented =
+            line.starts_with('\t') || body.starts_with('\t') || body.starts_with("        ");
+        if header.is_structured && !is_indented {
+            return false;
+        }
+        let last = self.last();
+        let in_block = last.ends_with("=<") || self.is_multiline_value && last.starts_with('\t');
+        let part = if in_block {
+            match body.trim_start() {
+                end if end == ">" || end.starts_with("> ") => format!(" {end}"),
+                _ if header.speaker.program != header::parse(&self.text).speaker.program => {
+                    return false;
+                }
+                _ if !is_indented && header.speaker.program.is_none() => return false,
+                inner => format!("\t{inner}"),
+            }
+        } else if self.text.contains(": read '") && !self.text.contains("', but couldn't") {
+            body.to_owned()
+        } else {
+            return false;
+        };
+        self.is_multiline_value = true;
+        self.push(&part, 0);
+        true
+    }
+
+    /// Takes a line that has no header if it seems to be the rest of the one before.
+    pub fn take_rest(&mut self, line: &str, stands_alone: impl FnOnce() -> bool) -> bool {
+        if self.is_empty() || self.is_full() || self.is_multiline_value || line.trim().is_empty() {
+            return false;
+        }
+        let last = self.last();
+        let width = last.chars().count();
+        let is_cut = last.ends_with('>') || last.ends_with('…') || last.ends_with("...");
+        // A mail program moves a long word to the next line whole, however little is left behind.
+        let word = line.split(' ').next().unwrap_or(line).len();
+        if is_cut && width != self.last_width || width + word < NARROWEST {
+            return false;
+        }
+        let goes_on =
+            width == self.last_width || ends_in_quotes(&self.text) || !reads_like_prose(line);
+        let taken = goes_on && !stands_alone();
+        if taken {
+            self.push(line, 0);
+        }
+        taken
+    }
+
+    /// The record as it may have been written, likeliest first.
+    pub fn readings(&mut self) -> Vec<String> {
+        let lines: Vec<_> = self.text.split('\n').collect();
+        let widths: Vec<_> = lines.iter().map(|line| line.chars().count()).collect();
+        let full = widths.split_last().map_or(&[][..], |(_, full)| full);
+        let widest = widths.iter().copied().max().unwrap_or(0);
+        // A terminal breaks every line at the same column. Copying may drop a space there.
+        let is_even = full.iter().all(|width| widest - width <= 1);
+        let is_known = widest == self.last_width || TERMINAL_WIDTHS.contains(&widest);
+        let breaks_a_path = lines.windows(2).any(|pair| {
+            pair[0]
+                .rsplit(' ')
+                .next()
+                .is_some_and(|word| word.contains("\"/") && ends_in_quotes(word))
+        });
+        self.last_width = widest;
+
+        let mut at_column = String::new();
+        for (line, width) in lines.iter().zip(&widths) {
+            at_column.extend([*line, if *width < widest { " " } else { "" }]);
+        }
+        let at_spaces = lines.iter().map(|line| line.trim()).collect::<Vec<_>>().join(" ");
+        let mut readings = vec![at_spaces, at_column.trim_end().to_owned()];
+        if is_even && (is_known || full.len() > 1) || breaks_a_path {
+            readings.reverse();
+        }
+        readings
+    }
+
+    /// The record, unless it was wrapped and so has several readings.
+    pub fn whole(&self) -> Option<&str> {
+        (self.lines == 1 || self.is_multiline_value).then_some(&self.text)
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
+        (self.first_line..).zip(self.text.split('\n'))
+    }
+}

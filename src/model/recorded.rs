@@ -1,0 +1,105 @@
+//! What recorded logs say about one node.
+
+use std::cmp::Ordering;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Evidence, Masked};
+use crate::formats::recorded::Clue;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recorded {
+    /// `None` if the text does not say which node it is from.
+    pub node: Option<Masked>,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+    /// In the order in which they first appear.
+    pub facts: Vec<RecordedFact>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordedFact {
+    pub clue: Clue,
+    pub first: Moment,
+    pub last: Moment,
+    pub count: u64,
+    /// Some of its times, spread over all of them.
+    pub times: Vec<Timestamp>,
+    /// How far the same program's log goes on after the last one, if it does.
+    pub log_goes_on_to: Option<Timestamp>,
+}
+
+/// A line of the input. Many have no time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub at: Option<Timestamp>,
+    pub evidence: Evidence,
+}
+
+impl Moment {
+    /// By time, and else by position. Lines of different files may have no known order.
+    pub fn order(&self, other: &Self) -> Option<Ordering> {
+        let by_time = self.at.zip(other.at).map(|(own, other)| own.cmp(&other));
+        let by_line = (self.evidence.path == other.evidence.path)
+            .then(|| self.evidence.line.cmp(&other.evidence.line));
+        by_time.filter(|order| order.is_ne()).or(by_line)
+    }
+
+    pub fn is_after(&self, other: &Self) -> bool {
+        self.order(other) == Some(Ordering::Greater)
+    }
+}
+
+/// How a finding from recorded logs showed in them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seen {
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+    pub count: u64,
+    pub recovery: Recovery,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "kebab-case")]
+pub enum Recovery {
+    /// A later line says that it is over.
+    Shown {
+        at: Option<Timestamp>,
+        evidence: Evidence,
+    },
+    /// The program repeats this while it lasts, and went on logging without it.
+    Stopped {
+        log_goes_on_to: Timestamp,
+    },
+    NotShown,
+}
+
+/// Something that happened on a node, once or many times.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Happening {
+    pub kind: HappeningKind,
+    pub text: Masked,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    pub count: u64,
+    /// Some of the times in between.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub times: Vec<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HappeningKind {
+    Restart,
+    Edit,
+    Finding,
+    Recovery,
+    Repair,
+}
+
+impl Happening {
+    pub fn once(kind: HappeningKind, at: Timestamp, text: impl Into<Masked>) -> Self {
+        Self { kind, text: text.into(), first: at, last: at, count: 1, times: Vec::new() }
+    }
+}

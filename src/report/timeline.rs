@@ -1,0 +1,135 @@
+//! What happened on a node, in order: restarts, edits, findings and repairs.
+
+use crate::formats::recorded::Clue;
+use crate::model::HappeningKind::{self, Edit, Restart};
+use crate::model::{Finding, Happening, Recorded, Recovery, Snapshot};
+
+/// Of more than this, the findings and the latest of the rest are kept.
+const MOST: usize = 200;
+
+/// `others` are what the snapshot does not know of, such as repairs.
+pub fn of(snapshot: &Snapshot, findings: &[Finding], others: Vec<Happening>) -> Vec<Happening> {
+    let mut timeline = snapshot.recorded.as_ref().map_or_else(|| remembered(snapshot), logged);
+    timeline.extend(others);
+    timeline.sort_by_key(|happening| happening.last);
+    let mut of_findings: Vec<_> = findings
+        .iter()
+        .flat_map(Finding::with_symptoms)
+        .flat_map(|finding| shown(snapshot, finding))
+        .collect();
+    of_findings.truncate(MOST / 2);
+    timeline.drain(..(timeline.len() + of_findings.len()).saturating_sub(MOST));
+    timeline.extend(of_findings);
+    timeline.sort_by_key(|happening| happening.first);
+    timeline
+}
+
+fn shown(snapshot: &Snapshot, finding: &Finding) -> Vec<Happening> {
+    let text = format!("{}: {}", finding.rule, finding.subject);
+    let began = |at| Happening::once(HappeningKind::Finding, at, &text);
+    let Some(seen) = &finding.seen else {
+        return vec![Happening { last: snapshot.now.max(finding.since), ..began(finding.since) }];
+    };
+    let span = seen.first.zip(seen.last).map(|(first, last)| Happening {
+        last,
+        count: seen.count,
+        ..began(first)
+    });
+    let end = match seen.recovery {
+        Recovery::Shown { at: Some(at), .. } => {
+            Some(Happening::once(HappeningKind::Recovery, at, &text))
+        }
+        _ => None,
+    };
+    span.into_iter().chain(end).collect()
+}
+
+fn logged(recorded: &Recorded) -> Vec<Happening> {
+    let names_starts = recorded
+        .facts
+        .iter()
+        .any(|fact| matches!(&fact.clue, Clue::UnitStarted { unit } if unit.contains("kubelet")));
+    let happenings = recorded.facts.iter().filter_map(|fact| {
+        let (kind, text) = match &fact.clue {
+            Clue::Booted => (Restart, "the machine booted".to_owned()),
+            Clue::UnitStarted { unit } => (Restart, format!("{unit} started")),
+            Clue::UnitStopped { unit } => (Restart, format!("{unit} was stopped")),
+            Clue::UnitRestarted { unit } => (Restart, format!("systemd restarted {unit}")),
+            Clue::KubeletStarted if !names_starts => (Restart, "kubelet started".to_owned()),
+            Clue::Reloaded => (Edit, "systemd reloaded its units".to_owned()),
+            Clue::UnitChangedOnDisk { unit } => (Edit, format!("{unit} was found changed on disk")),
+            Clue::StaticPodsRead { pods } => (
+                Edit,
+                format!("kubelet read the manifest of {}", crate::rules::words::listed(pods)),
+            ),
+            Clue::CertificateRenewed => (Edit, "kubelet's certificate was renewed".to_owned()),
+            _ => return None,
+        };
+        Some(Happening {
+            last: fact.last.at?,
+            count: fact.count,
+            times: fact.times.clone(),
+            ..Happening::once(kind, fact.first.at?, text)
+        })
+    });
+    happenings.collect()
+}
+
+fn repeated(kind: HappeningKind, text: String, times: Vec<jiff::Timestamp>) -> Option<Happening> {
+    let (first, last) = (*times.iter().min()?, *times.iter().max()?);
+    Some(Happening { last, count: times.len() as u64, times, ..Happening::once(kind, first, text) })
+}
+
+fn remembered(snapshot: &Snapshot) -> Vec<Happening> {
+    let booted_at = snapshot.booted_at();
+    let mut timeline: Vec<_> = booted_at
+        .map(|at| Happening::once(Restart, at, "the machine booted"))
+        .into_iter()
+        .collect();
+    for unit in snapshot.watched_units() {
+        let history = snapshot.history.units.get(&unit.name);
+        let earlier = history.iter().flat_map(|history| {
+            history
+                .versions
+                .iter()
+                .map(|version| version.started_at)
+                .chain(history.restarts.clone())
+        });
+        let mut starts: Vec<_> =
+            earlier.chain(unit.details().and_then(|details| details.started_at)).collect();
+        starts.sort();
+        starts.dedup_by_key(|at| at.as_second());
+        timeline.extend(repeated(Restart, format!("{} started", unit.name), starts));
+        for file in unit.all_files().filter(|file| file.changed_at > booted_at) {
+            timeline.extend(file.changed_at.map(|at| {
+                Happening::once(Edit, at, format!("{} was written", file.path.display()))
+            }));
+        }
+    }
+    for history in snapshot.history.manifests.values() {
+        let Some(path) = history.current().map(|version| version.file.path.display()) else {
+            continue;
+        };
+        timeline.extend(repeated(
+            Edit,
+            format!("{path} was written"),
+            history.versions.iter().map(|version| version.written_at).collect(),
+        ));
+        timeline.extend(
+            history
+                .missing_since
+                .map(|at| Happening::once(Edit, at, format!("{path} went missing"))),
+        );
+    }
+    for pod in snapshot.runtime.iter().flat_map(|runtime| &runtime.pods) {
+        for (container, history) in snapshot.history.crashes.get(&pod.uid).into_iter().flatten() {
+            let exits = history.exits.iter().map(|exit| exit.finished_at).collect();
+            timeline.extend(repeated(
+                Restart,
+                format!("container {container} of {} exited", pod.name),
+                exits,
+            ));
+        }
+    }
+    timeline
+}

@@ -1,0 +1,226 @@
+//! How each rule reads recorded logs, where there is no node to look at.
+//!
+//! A finding has the rule, subject and causes that it would have on the node, as far as the log
+//! gives them. What is over by the end of the log is `info`, as the daemon would have cleared it.
+
+mod node;
+mod pods;
+mod static_pods;
+mod units;
+
+use jiff::SignedDuration;
+
+use super::{Rule, Verdicts};
+use crate::config::Config;
+use crate::formats::messages::Message;
+use crate::formats::recorded::Clue;
+use crate::model::{Finding, Moment, Recorded, RecordedFact, Recovery, Seen, Severity, Snapshot};
+
+/// What kubelet's findings are filed under. A log does not name its unit.
+const KUBELET: &str = "kubelet.service";
+/// kubelet repeats what it says of a lasting fault at least this often.
+const REPEATED_WITHIN: SignedDuration = SignedDuration::from_mins(6);
+/// A fault that ends by itself this soon is what starts and restarts look like.
+const PASSING: SignedDuration = SignedDuration::from_mins(5);
+const MOST_QUOTED: usize = 3;
+
+type Reading = fn(&Log<'_>, &mut Verdicts);
+
+/// The other rules compare files with one another, which leaves nothing in a log.
+const READINGS: [(&Rule, Reading); 18] = {
+    use super::{node as n, pods as p, static_pods as s, units as u};
+    [
+        (&u::needs_reload::RULE, units::needs_reload),
+        (&u::setting_ignored::RULE, units::setting_ignored),
+        (&u::invalid::RULE, units::invalid),
+        (&u::failing::RULE, units::failing),
+        (&s::path_missing::RULE, static_pods::path_missing),
+        (&s::invalid::RULE, static_pods::invalid),
+        (&s::not_applied::RULE, static_pods::not_applied),
+        (&p::crash_loop::RULE, pods::crash_loop),
+        (&p::file_missing::RULE, pods::file_missing),
+        (&p::volume_mount_failed::RULE, pods::volume_mount_failed),
+        (&p::sandbox_loop::RULE, pods::sandbox_loop),
+        (&n::kubelet_start_failed::RULE, node::kubelet_start_failed),
+        (&n::ip_invalid::RULE, node::ip_invalid),
+        (&n::address_missing::RULE, node::address_missing),
+        (&n::runtime_unreachable::RULE, node::runtime_unreachable),
+        (&n::network_not_ready::RULE, node::network_not_ready),
+        (&n::cgroup_driver_mismatch::RULE, node::cgroup_driver_mismatch),
+        (&n::certificate_expiry::RULE, node::certificate_expiry),
+    ]
+};
+
+pub(super) fn check(
+    rule: &Rule,
+    snapshot: &Snapshot,
+    recorded: &Recorded,
+    config: &Config,
+    verdicts: &mut Verdicts,
+) {
+    if let Some((_, read)) = READINGS.iter().find(|(known, _)| known.name == rule.name) {
+        read(&Log { snapshot, recorded, config }, verdicts);
+    }
+}
+
+struct Log<'a> {
+    snapshot: &'a Snapshot,
+    recorded: &'a Recorded,
+    config: &'a Config,
+}
+
+/// The facts that show one fault. There is at least one.
+#[derive(Clone)]
+struct Fault<'a> {
+    facts: Vec<&'a RecordedFact>,
+    ended_by: Option<&'a Moment>,
+    /// How often the line is repeated while the fault lasts, if it is.
+    repeats_within: Option<SignedDuration>,
+}
+
+impl<'a> Log<'a> {
+    fn facts(&self) -> impl Iterator<Item = (&'a Clue, &'a RecordedFact)> + use<'a> {
+        self.recorded.facts.iter().map(|fact| (&fact.clue, fact))
+    }
+
+    fn said(&self) -> impl Iterator<Item = (&'a Message, &'a RecordedFact)> + use<'a> {
+        self.facts().filter_map(|(clue, fact)| {
+            if let Clue::Said(message) = clue { Some((message, fact)) } else { None }
+        })
+    }
+
+    fn fault(&self, shows_it: impl Fn(&Clue) -> bool) -> Option<Fault<'a>> {
+        Fault::of(self.recorded.facts.iter().filter(|fact| shows_it(&fact.clue)).collect())
+    }
+
+    /// A fault for each subject, in the order in which they appear.
+    fn faults<K: Ord + Clone>(
+        &self,
+        subject_of: impl Fn(&'a Clue) -> Option<K>,
+    ) -> Vec<(K, Fault<'a>)> {
+        let mut by_subject = std::collections::BTreeMap::<K, Vec<_>>::new();
+        for (clue, fact) in self.facts() {
+            if let Some(subject) = subject_of(clue) {
+                by_subject.entry(subject).or_default().push(fact);
+            }
+        }
+        by_subject
+            .into_iter()
+            .filter_map(|(subject, facts)| Some((subject, Fault::of(facts)?)))
+            .collect()
+    }
+
+    /// Whether the fault was last seen while kubelet had only just started.
+    fn is_at_start(&self, fault: &Fault<'_>) -> bool {
+        let grace = self.config.pods.start_grace.0;
+        let starts =
+            self.facts().filter(|(clue, _)| matches!(clue, Clue::KubeletStarted | Clue::Booted));
+        let mut starts = starts.filter_map(|(_, fact)| fact.last.at);
+        fault.lasted() < grace
+            && fault
+                .latest()
+                .last
+                .at
+                .is_some_and(|last| starts.any(|start| last.duration_since(start).abs() < grace))
+    }
+}
+
+impl<'a> Fault<'a> {
+    fn of(facts: Vec<&'a RecordedFact>) -> Option<Self> {
+        (!facts.is_empty()).then_some(Self {
+            facts,
+            ended_by: None,
+            repeats_within: Some(REPEATED_WITHIN),
+        })
+    }
+
+    fn latest(&self) -> &'a RecordedFact {
+        self.facts.iter().fold(self.facts[0], |latest, fact| {
+            if latest.last.is_after(&fact.last) { latest } else { fact }
+        })
+    }
+
+    fn seen(&self) -> Seen {
+        Seen {
+            first: self.facts.iter().filter_map(|fact| fact.first.at).min(),
+            last: self.facts.iter().filter_map(|fact| fact.last.at).max(),
+            count: self.facts.iter().fold(0, |sum, fact| fact.count.saturating_add(sum)),
+            recovery: self.recovery(),
+        }
+    }
+
+    fn lasted(&self) -> SignedDuration {
+        let Seen { first, last, .. } = self.seen();
+        first.zip(last).map_or(SignedDuration::ZERO, |(first, last)| last.duration_since(first))
+    }
+
+    /// It is logged once, so silence after it means nothing.
+    fn logged_once(self) -> Self {
+        Self { repeats_within: None, ..self }
+    }
+
+    /// It is over if a line that `ends_it` comes after all of its own.
+    fn until(self, log: &Log<'a>, ends_it: impl Fn(&RecordedFact) -> bool) -> Self {
+        self.until_any(log.recorded.facts.iter().filter(|fact| ends_it(fact)))
+    }
+
+    fn until_any(self, news: impl Iterator<Item = &'a RecordedFact>) -> Self {
+        let is_later = |moment: &&Moment| self.facts.iter().all(|fact| moment.is_after(&fact.last));
+        let ended_by = self
+            .ended_by
+            .or_else(|| news.flat_map(|fact| [&fact.first, &fact.last]).find(is_later));
+        Self { ended_by, ..self }
+    }
+
+    fn recovery(&self) -> Recovery {
+        if let Some(moment) = self.ended_by {
+            return Recovery::Shown { at: moment.at, evidence: moment.evidence.clone() };
+        }
+        let latest = self.latest();
+        match (latest.last.at, latest.log_goes_on_to, self.repeats_within) {
+            (Some(last), Some(end), Some(period)) if end.duration_since(last) > period => {
+                Recovery::Stopped { log_goes_on_to: end }
+            }
+            _ => Recovery::NotShown,
+        }
+    }
+
+    /// `severity` is what it would be if it lasted to the end of the log.
+    fn raise<'v>(
+        &self,
+        verdicts: &'v mut Verdicts,
+        severity: Severity,
+        subject: &str,
+        summary: impl AsRef<str>,
+    ) -> &'v mut Finding {
+        let seen = self.seen();
+        let severity = match seen.recovery {
+            Recovery::NotShown => severity,
+            Recovery::Stopped { .. } if self.lasted() > PASSING => severity.min(Severity::Warning),
+            Recovery::Stopped { .. } | Recovery::Shown { .. } => Severity::Info,
+        };
+        let finding = verdicts.raise(severity, subject, summary);
+        let mut quoted: Vec<_> = self
+            .facts
+            .iter()
+            .take(MOST_QUOTED)
+            .map(|fact| &fact.first)
+            .chain([&self.latest().last])
+            .collect();
+        quoted.sort_by_key(|moment| (&moment.evidence.path, moment.evidence.line));
+        finding.quote(quoted.into_iter().map(|moment| moment.evidence.clone())).began(seen.first);
+        finding.seen = Some(seen);
+        finding
+    }
+}
+
+trait Unsettled {
+    /// What a log cannot tell, and the command on the node that would.
+    fn unsettled(&mut self, question: &str, command: impl AsRef<str>) -> &mut Self;
+}
+
+impl Unsettled for Finding {
+    fn unsettled(&mut self, question: &str, command: impl AsRef<str>) -> &mut Self {
+        self.note("unknown", format!("a log cannot tell {question}")).note("on the node", command)
+    }
+}
