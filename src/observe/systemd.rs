@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 use zbus::{Connection, DynamicType, MessageStream, OwnedObjectPath, OwnedVariant, Type, Variant};
 
+use super::files::disk::changed_at;
 use crate::config::Config;
 use crate::formats::unit::loaded::{self, LoadedCommand, Properties, Property};
 use crate::model::{LoadedUnit, Manager, UnitDetails};
@@ -242,16 +243,23 @@ fn unescape(label: &str) -> String {
     })
 }
 
+/// Before version 250 systemd does not say when it reloaded, and no version says so of a re-exec.
+/// Both make the generators' directory anew, just before the units are read.
+fn generated_at() -> Option<Timestamp> {
+    changed_at(&Path::new("/run/systemd/generator").metadata().ok()?)
+}
+
 fn manager(values: &Values) -> Manager {
     let view = View(values);
     let version = view.text("Version");
     let number =
         version.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
+    let started_at = view.time("UserspaceTimestamp");
     Manager {
         version: number.unwrap_or(0),
         state: view.text("SystemState"),
-        started_at: view.time("UserspaceTimestamp"),
-        loaded_at: view.time("UnitsLoadTimestamp"),
+        started_at,
+        loaded_at: view.time("UnitsLoadTimestamp").max(generated_at()).or(started_at),
         read_at: Timestamp::now(),
         unit_path: view.texts("UnitPath").into_iter().map(PathBuf::from).collect(),
         properties: view.compared(),

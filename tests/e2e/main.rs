@@ -1,5 +1,10 @@
 //! Tests on real nodes. They need root: run them with `tests/run`.
 
+mod causes;
+mod control_plane;
 mod manifest_differential;
+mod service;
+mod static_pods;
 mod support;
 mod unit_differential;
+mod unit_drift;

@@ -87,7 +87,7 @@ impl Files {
         let mut host = host(disk);
         host.writers = census.writers;
 
-        let manager = request.loaded.as_ref().map(|loaded| units::with_load_time(&loaded.manager));
+        let manager = request.loaded.as_ref().map(|loaded| loaded.manager.clone());
         let mut units = units::look(disk, &mut self.binaries, request, manager.as_ref(), &host);
         let kubelet =
             kubelet::find(disk, request, manager.as_ref(), &units, &census.kubelets, &host);

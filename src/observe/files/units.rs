@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::disk::{Disk, changed_at};
+use super::disk::Disk;
 use super::processes::{self, Binaries};
 use super::{Request, configuration};
 use crate::formats::unit::Context;
@@ -23,17 +23,6 @@ const USUAL_UNIT_PATH: [&str; 5] = [
 const RECENT_SYSTEMD: u32 = 257;
 const EXECUTABLE_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-
-/// Before version 250 systemd does not say when it reloaded, and no version says so of a re-exec.
-/// Both make the generators' directory anew, just before the units are read.
-pub fn with_load_time(manager: &Manager) -> Manager {
-    let generated =
-        Path::new("/run/systemd/generator").metadata().ok().and_then(|made| changed_at(&made));
-    Manager {
-        loaded_at: manager.loaded_at.max(generated).or(manager.started_at),
-        ..manager.clone()
-    }
-}
 
 pub fn look(
     disk: &mut Disk,

@@ -102,11 +102,10 @@ pub fn logged_rejection<'a>(
     let changed_at = manifest.file.changed_at?;
     let rejections = snapshot.kubelet_said().filter_map(|(message, fact)| match message {
         Message::ManifestRejected { path, why, on_event } if *path == manifest.file.path => {
-            let may_be_cut_short = ["Required value", "couldn't parse", "Not found"]
-                .iter()
-                .any(|words| why.contains(words));
+            // Cutting a good file short cannot add something that is forbidden.
+            let is_of_whole_file = why.contains("may not reference") || why.contains("Forbidden");
             let is_of_this_content = match on_event {
-                true => fact.last >= changed_at && !may_be_cut_short,
+                true => fact.last >= changed_at && is_of_whole_file,
                 false => fact.last >= changed_at + LOG_DELAY,
             };
             let until = fact.last + if *on_event { CONFIRMED_WITHIN } else { REPEATED_WITHIN };

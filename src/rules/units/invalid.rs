@@ -37,18 +37,21 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
             .details()
             .is_some_and(|details| matches!(&*details.load_state, "bad-setting" | "error"));
         let is_broken = unit.details().is_some_and(|details| details.is_broken());
+        let has_run = snapshot
+            .history
+            .units
+            .get(&unit.name)
+            .is_some_and(|history| history.baseline.is_some());
         let is_needed = snapshot.kubelet_unit().is_some_and(|kubelet| kubelet.name == unit.name)
             || snapshot
                 .runtime_setup
                 .as_ref()
                 .is_some_and(|setup| setup.unit.as_ref() == Some(&unit.name))
-            || snapshot
-                .history
-                .units
-                .get(&unit.name)
-                .is_some_and(|history| history.baseline.is_some());
+            || has_run;
+        // systemd drops a stopped unit that nothing needs, and reads the disk at its next start.
+        let is_lost = has_run && unit.loaded.is_none();
         let (severity, state) = match () {
-            () if is_down && (is_broken || (is_refused && is_needed)) => {
+            () if is_lost || (is_down && (is_broken || (is_refused && is_needed))) => {
                 (Severity::Critical, "cannot start")
             }
             () if unit.process.is_some() => (Severity::Warning, "would not start again"),

@@ -45,14 +45,22 @@ impl Finding {
     #[track_caller]
     pub fn points_at(&self, path: &str, line: usize) -> &Self {
         let mut evidence = self.0["evidence"].as_array().expect("evidence").iter();
-        assert!(evidence.any(|at| at["path"] == path && at["line"] == line), "no {path}:{line} in {:#}", self.0);
+        assert!(
+            evidence.any(|at| at["path"] == path && at["line"] == line),
+            "no {path}:{line} in {:#}",
+            self.0
+        );
         self
     }
 
     #[track_caller]
     pub fn changes(&self, key: &str, old: Option<&str>, new: Option<&str>) -> &Self {
         let change = serde_json::json!({"key": key, "old": old, "new": new});
-        assert!(self.0["changes"].as_array().expect("changes").contains(&change), "no {change} in {:#}", self.0);
+        assert!(
+            self.0["changes"].as_array().expect("changes").contains(&change),
+            "no {change} in {:#}",
+            self.0
+        );
         self
     }
 }
@@ -73,11 +81,18 @@ impl Report {
     }
 
     pub fn cause(&self, rule: &str, subject: &str) -> Result<Finding, String> {
-        self.causes().into_iter().find(|finding| finding.is(rule, subject)).ok_or_else(|| self.shown())
+        self.causes()
+            .into_iter()
+            .find(|finding| finding.is(rule, subject))
+            .ok_or_else(|| self.shown())
     }
 
     pub fn is_blind(&self, source: &str) -> bool {
-        self.json["unchecked"].as_array().expect("unchecked").iter().any(|unchecked| unchecked["source"] == source)
+        self.json["unchecked"]
+            .as_array()
+            .expect("unchecked")
+            .iter()
+            .any(|unchecked| unchecked["source"] == source)
     }
 
     pub fn shown(&self) -> String {
@@ -125,7 +140,10 @@ impl Node {
     /// The binary and its unit, with the daemon not started.
     pub fn installed(self) -> Self {
         std::fs::copy(binary(), self.path("/usr/bin/nodemend")).expect("the binary");
-        self.write("/usr/lib/systemd/system/nodemend.service", include_str!("../../../systemd/nodemend.service"));
+        self.write(
+            "/usr/lib/systemd/system/nodemend.service",
+            include_str!("../../../systemd/nodemend.service"),
+        );
         self
     }
 
@@ -169,31 +187,42 @@ impl Node {
     #[track_caller]
     pub fn finds_with(&self, rule: &str, subject: &str, symptom: Option<&str>) -> Finding {
         let accept = |report: &Report| {
-            let has_symptom = |finding: &Finding| symptom.is_none_or(|rule| finding.symptoms().iter().any(|own| own.is(rule, "")));
+            let has_symptom = |finding: &Finding| {
+                symptom.is_none_or(|rule| finding.symptoms().iter().any(|own| own.is(rule, "")))
+            };
             Some(report.only(rule, subject)?).filter(has_symptom).ok_or_else(|| report.shown())
         };
         until(&format!("{rule} for {subject}"), || {
             accept(&self.try_report("nodemend status")?)?;
-            accept(&self.check()).map_err(|seen| format!("the daemon has it, and check says: {seen}"))
+            accept(&self.check())
+                .map_err(|seen| format!("the daemon has it, and check says: {seen}"))
         })
     }
 
     /// Waits until the daemon has nothing above info and no blind source.
     #[track_caller]
     pub fn clears(&self) {
-        self.status_until("every finding to clear", |report| if report.code == 0 { Ok(()) } else { Err(report.shown()) });
+        self.status_until("every finding to clear", |report| {
+            if report.code == 0 { Ok(()) } else { Err(report.shown()) }
+        });
     }
 
     /// Has the daemon look until anything that is wrong by now must have opened.
     #[track_caller]
     pub fn settled(&self) -> Report {
-        let looked_at = |report: &Report| report.json["sources"]["files"]["at"].as_str()?.parse::<jiff::Timestamp>().ok();
+        let looked_at = |report: &Report| {
+            report.json["sources"]["files"]["at"].as_str()?.parse::<jiff::Timestamp>().ok()
+        };
         let mut after = jiff::Timestamp::now();
         let mut look = || {
             let report = until("a fresh look", || {
                 self.sh("systemctl kill --kill-who=main -s HUP nodemend");
                 let report = self.try_report("nodemend status")?;
-                if looked_at(&report) > Some(after) { Ok(report) } else { Err(report.json["sources"].to_string()) }
+                if looked_at(&report) > Some(after) {
+                    Ok(report)
+                } else {
+                    Err(report.json["sources"].to_string())
+                }
             });
             after = jiff::Timestamp::now() + jiff::SignedDuration::from_millis(160);
             report
@@ -211,7 +240,9 @@ impl Node {
 
     /// The daemon's log entries with these fields, as in `EVENT=opened`, oldest first.
     pub fn logged(&self, fields: &str) -> Vec<Value> {
-        let lines = self.sh(&format!("journalctl --sync; journalctl -q -o json _SYSTEMD_UNIT=nodemend.service {fields}"));
+        let lines = self.sh(&format!(
+            "journalctl --sync; journalctl -q -o json _SYSTEMD_UNIT=nodemend.service {fields}"
+        ));
         lines.lines().map(|line| serde_json::from_str(line).expect("journalctl's JSON")).collect()
     }
 
@@ -219,7 +250,10 @@ impl Node {
     #[track_caller]
     pub fn never_alarmed(&self) {
         let alarms = self.logged("EVENT=opened EVENT=escalated SEVERITY=warning SEVERITY=critical");
-        assert_eq!(alarms.iter().map(|entry| entry["MESSAGE"].to_string()).collect::<Vec<_>>(), [""; 0]);
+        assert_eq!(
+            alarms.iter().map(|entry| entry["MESSAGE"].to_string()).collect::<Vec<_>>(),
+            [""; 0]
+        );
     }
 
     pub fn metrics(&self) -> String {
@@ -228,7 +262,9 @@ impl Node {
 
     /// The value of one series, named with its labels.
     pub fn metric(&self, series: &str) -> Option<f64> {
-        self.metrics().lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+        self.metrics()
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub fn write_manifest(&self, name: &str, content: &str) -> String {
@@ -240,7 +276,11 @@ impl Node {
     /// The number of the first line of a file that holds `text`.
     #[track_caller]
     pub fn line_of(&self, path: &str, text: &str) -> usize {
-        1 + self.read(path).lines().position(|line| line.contains(text)).unwrap_or_else(|| panic!("no {text} in {path}"))
+        1 + self
+            .read(path)
+            .lines()
+            .position(|line| line.contains(text))
+            .unwrap_or_else(|| panic!("no {text} in {path}"))
     }
 
     pub fn restart_kubelet(&self) {
@@ -253,9 +293,15 @@ impl Node {
     pub fn known_good(&self, pod: &str) {
         self.status_until(&format!("{pod} to be known-good"), |report| {
             let manifests = &report.json["watched"]["manifests"];
-            let is_it = |manifest: &&Value| manifest["pod"].as_str().is_some_and(|name| name.ends_with(pod));
+            let is_it = |manifest: &&Value| {
+                manifest["pod"].as_str().is_some_and(|name| name.ends_with(pod))
+            };
             let found = manifests.as_array().into_iter().flatten().find(is_it);
-            if found.is_some_and(|manifest| manifest["known_good"] == true) { Ok(()) } else { Err(manifests.to_string()) }
+            if found.is_some_and(|manifest| manifest["known_good"] == true) {
+                Ok(())
+            } else {
+                Err(manifests.to_string())
+            }
         });
     }
 }

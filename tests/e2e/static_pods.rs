@@ -1,0 +1,269 @@
+//! The static pod path and its manifests, beside a real kubelet.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use crate::support::agent::{DROP_INS, KUBELET_CONFIG, MANIFESTS, pod};
+use crate::support::node::{Node, Systemd};
+
+const IDLE: &str = "sleep 100000";
+
+#[test]
+fn incident_a_a_drop_in_rewritten_at_boot() {
+    let node = Node::kubelet().with_daemon("");
+    // As on OpenShift: a wrapper execs kubelet, and the address comes from a variable.
+    node.write(
+        "/usr/bin/hyperkube",
+        "#!/bin/sh\nshift; export ADDED=1; exec /usr/bin/kubelet \"$@\" --v=1\n",
+    );
+    node.write(
+        &format!("{DROP_INS}/15-wrapper.conf"),
+        format!("[Service]\nExecStart=\nExecStart=/usr/bin/hyperkube kubelet --config={KUBELET_CONFIG} \\\n  --node-ip=${{KUBELET_NODE_IPS}}\n"),
+    );
+    let drop_in = format!("{DROP_INS}/20-nodenet.conf");
+    node.write(&drop_in, "[Service]\nEnvironment=\"KUBELET_NODE_IPS=192.0.2.77\"\n");
+    node.write(
+        "/etc/systemd/system/nodeip.service",
+        format!("[Unit]\nBefore=kubelet.service nodemend.service\n[Service]\nType=oneshot\nExecStart=sed -i s/77/10/ {drop_in}\n[Install]\nWantedBy=multi-user.target\n"),
+    );
+    node.sh("chmod +x /usr/bin/hyperkube; systemctl --quiet enable nodeip");
+    node.power_cycle();
+
+    let finding = node.finds_with("unit-needs-reload", "kubelet.service", Some("node-ip-invalid"));
+    finding
+        .has_severity("critical")
+        .points_at(&drop_in, 2)
+        .says("systemctl daemon-reload && systemctl restart kubelet");
+    finding.changes("Environment=KUBELET_NODE_IPS", Some("192.0.2.77"), Some("192.0.2.10"));
+    finding.says("--node-ip=192.0.2.77 (no interface has this address)");
+    assert_eq!(
+        node.metrics().matches("\nnodemend_finding{").count(),
+        1,
+        "a symptom has no series of its own"
+    );
+
+    // With no memory at all, /proc still shows it.
+    node.sh("systemctl stop nodemend; rm -r /var/lib/nodemend; systemctl daemon-reload");
+    node.check().only("unit-needs-restart", "kubelet").unwrap().changes(
+        "--node-ip",
+        Some("192.0.2.77"),
+        Some("192.0.2.10"),
+    );
+    node.sh("systemctl start nodemend");
+    node.restart_kubelet();
+    node.clears();
+    node.sh("systemctl daemon-reload");
+    node.is_silent();
+}
+
+#[test]
+fn incident_b_a_path_that_leads_nowhere() {
+    let node = Node::kubelet().with_daemon("");
+    node.sh(&format!("rmdir {MANIFESTS}"));
+    node.is_silent();
+
+    let (wrong, right) =
+        ("/etc/pf9/kube.d/master.yaml", "/etc/pf9/kube.d/pod-manifests/master.yaml");
+    node.write(right, pod("master", IDLE));
+    node.sh(&format!("sed -i 's|{MANIFESTS}|{wrong}|' {KUBELET_CONFIG}"));
+    node.finds("unit-needs-restart", "kubelet").changes(
+        "staticPodPath",
+        Some(MANIFESTS),
+        Some(wrong),
+    );
+    node.restart_kubelet();
+    let finding = node.finds("static-pod-path-missing", wrong);
+    finding
+        .has_severity("critical")
+        .points_at(KUBELET_CONFIG, 3)
+        .says(&format!("set staticPodPath to {right}"));
+    node.sh("systemctl stop kubelet");
+    node.finds("static-pod-path-missing", wrong);
+
+    // A drop-in beats the main file, and a flag beats both.
+    let config_drop_in = "/etc/kubelet.conf.d/a/10.conf";
+    node.write(config_drop_in, "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nstaticPodPath: /etc/pf9/other\n");
+    node.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--config-dir /etc/kubelet.conf.d\n");
+    node.restart_kubelet();
+    node.finds("static-pod-path-missing", "/etc/pf9/other").points_at(config_drop_in, 3);
+    node.write(
+        "/etc/default/kubelet",
+        format!(
+            "KUBELET_EXTRA_ARGS=--config-dir /etc/kubelet.conf.d --pod_manifest_path {right}\n"
+        ),
+    );
+    node.restart_kubelet();
+    node.clears();
+    node.until("pgrep -f 'slee[p] 100000'");
+
+    node.sh(&format!("rm {right}"));
+    node.finds("manifest-missing", right);
+}
+
+#[test]
+fn kubelets_and_containerds_configs_are_compared_by_meaning() {
+    let node = Node::kubelet().with_daemon("");
+    node.sh(&format!("sed -i '1i # a comment' {KUBELET_CONFIG} /etc/containerd/config.toml; sed -i 's/$/\\r/' {KUBELET_CONFIG}"));
+    node.is_silent();
+    node.sh(
+        "sed -i 's/disable_apparmor = true/disable_apparmor = false/' /etc/containerd/config.toml",
+    );
+    node.finds("unit-needs-restart", "containerd")
+        .points_at("/etc/containerd/config.toml", 7)
+        .says("disable_apparmor");
+    node.sh("systemctl restart containerd");
+    node.clears();
+
+    node.sh(&format!("echo 'maxPods: many' >>{KUBELET_CONFIG}"));
+    node.finds("unit-needs-restart", "kubelet")
+        .points_at(KUBELET_CONFIG, node.line_of(KUBELET_CONFIG, "maxPods"))
+        .says("could not start");
+    node.sh(&format!("sed -i 's/maxPods: many/maxpods: 50/' {KUBELET_CONFIG}"));
+    node.status_until("the slip", |report| report.cause("unit-setting-ignored", "kubelet"))
+        .says("write maxPods");
+}
+
+#[test]
+fn a_manifest_that_goes_is_missed_until_it_is_forgotten() {
+    let node = Node::kubelet().with_daemon("");
+    let [a, b] = ["a", "b"].map(|name| node.write_manifest(name, &pod(name, IDLE)));
+    node.is_silent();
+    node.sh(&format!("mv {a} {MANIFESTS}/renamed.yml"));
+    node.is_silent();
+    assert!(!node.try_sh("nodemend forget a").status.success(), "it is still there");
+
+    node.sh(&format!("mv {MANIFESTS}/renamed.yml /tmp"));
+    node.finds("manifest-missing", "renamed.yml").has_severity("critical").says("default/a");
+    assert_eq!(node.sh("nodemend forget a"), "default/a is no longer expected on this node.");
+    node.clears();
+
+    node.sh(&format!("systemctl stop nodemend; rm {b}"));
+    node.check().only("manifest-missing", &b).unwrap();
+    node.sh("systemctl start nodemend");
+    node.finds("manifest-missing", &b);
+    node.sh("systemctl stop nodemend; nodemend forget --all; systemctl start nodemend");
+    node.is_silent();
+
+    node.configure("static_pods.required = ['kube-system/proxy']");
+    node.finds("manifest-missing", "proxy.yaml").says("static_pods.required");
+    node.write_manifest("other", &pod("proxy\n  namespace: kube-system", IDLE));
+    node.clears();
+}
+
+#[test]
+fn what_kubelet_rejects_or_passes_over_is_named() {
+    let node = Node::kubelet().with_daemon("");
+    let good = pod("a", IDLE);
+    let path = node.write_manifest("a", &good);
+
+    let mut writer = node.command(&format!("cat >{path}")).stdin(Stdio::piped()).spawn().unwrap();
+    let mut pipe = writer.stdin.take().unwrap();
+    pipe.write_all(&good.as_bytes()[..45]).unwrap();
+    node.until(&format!("[ $(stat -c %s {path}) = 45 ]"));
+    node.is_silent();
+    pipe.write_all(&good.as_bytes()[45..]).unwrap();
+    drop(pipe);
+    writer.wait().unwrap();
+    node.is_silent();
+    node.never_alarmed();
+
+    for (content, line, words) in [
+        (good.replace("    image", "\timage"), 10, "column"),
+        (good.replace("hostNetwork: true", "hostNetwork: \"true\""), 6, "hostNetwork"),
+        (good.replace("name: main", "name: Main"), 9, "Main"),
+    ] {
+        node.write(&path, content);
+        node.finds("manifest-invalid", &path)
+            .has_severity("critical")
+            .points_at(&path, line)
+            .says(words);
+        node.write(&path, &good);
+        node.clears();
+    }
+
+    // Only kubelet knows that this version of it refuses this.
+    node.write(&path, good.replace("spec:\n", "spec:\n  serviceAccountName: x\n"));
+    node.finds("manifest-invalid", &path).says("may not reference").says("journal:kubelet.service");
+    node.write(&path, &good);
+    node.clears();
+
+    node.sh(&format!("cp {path} {path}.bak; sed -i s/100000/200000/ {path}"));
+    node.finds("manifest-duplicate", "default/a").says("a.yaml.bak wins").says("sleep 100000");
+    node.sh(&format!(
+        "mv {path}.bak {MANIFESTS}/.a.yaml.bak; mkdir {MANIFESTS}/old; mkfifo {MANIFESTS}/pipe"
+    ));
+    node.clears();
+}
+
+/// Stand-ins with each distribution's unit name, command line and paths.
+#[test]
+fn distributions_are_found_without_configuration() {
+    const HEADER: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
+    let node = Node::systemd(Systemd::V257).with_daemon("");
+    node.sh("for name in kubelet k3s rke2 k0s kubelite; do cp /bin/dash /usr/bin/$name; done");
+    node.write("/opt/idle", "while sleep 1000; do :; done");
+    node.write(
+        "/etc/kubernetes/kubelet-config.yaml",
+        format!("{HEADER}staticPodPath: manifests\n"),
+    );
+    node.write(
+        "/etc/kubernetes/kubelet.env",
+        "KUBELET_ARGS=\"--v=2 \\\n--config=/etc/kubernetes/kubelet-config.yaml\"\n",
+    );
+    node.write(
+        "/etc/eks.json",
+        r#"{"kind": "KubeletConfiguration", "apiVersion": "kubelet.config.k8s.io/v1beta1"}"#,
+    );
+    node.write(
+        "/var/opt/pf9/config.yaml",
+        format!("{HEADER}staticPodPath: /etc/pf9/kube.d/master.yaml\n"),
+    );
+    node.write(
+        "/var/snap/microk8s/current/args/kubelet",
+        "--kubeconfig=${SNAP_DATA}/k\n--pod-manifest-path=${SNAP_DATA}/pods\n",
+    );
+    let rke2 = "/var/lib/rancher/rke2/agent/pod-manifests";
+    node.write("/opt/rke2", format!("kubelet /opt/idle --pod-manifest-path={rke2}; :"));
+    node.write("/opt/k0s", "kubelet /opt/idle --config=/etc/eks.json; :");
+    for (unit, service, path) in [
+        (
+            "kubelet",
+            "EnvironmentFile=/etc/kubernetes/kubelet.env\nExecStart=kubelet /opt/idle $KUBELET_ARGS",
+            Some(MANIFESTS),
+        ),
+        ("kubelet", "ExecStart=sh -c 'exec kubelet /opt/idle --config /etc/eks.json'", None),
+        (
+            "pf9-kubelet",
+            "ExecStart=kubelet /opt/idle --config=/var/opt/pf9/config.yaml",
+            Some("/etc/pf9/kube.d/master.yaml"),
+        ),
+        ("k3s", "ExecStart=k3s /opt/idle server -d /data", Some("/data/agent/pod-manifests")),
+        ("rke2-agent", "ExecStart=rke2 /opt/rke2 agent", Some(rke2)),
+        ("k0sworker", "ExecStart=k0s /opt/k0s", None),
+        (
+            "snap.microk8s.daemon-kubelite",
+            "ExecStart=kubelite /opt/idle",
+            Some("/var/snap/microk8s/current/pods"),
+        ),
+    ] {
+        node.write(
+            &format!("/etc/systemd/system/{unit}.service"),
+            format!("[Service]\n{service}\n"),
+        );
+        for verb in ["start", "stop"] {
+            node.sh(&format!("systemctl daemon-reload; systemctl {verb} {unit}"));
+            let report = node.settled();
+            assert_eq!(report.json["sources"]["kubelet"]["state"], "seen", "{unit}");
+            assert_eq!(
+                report.json["watched"]["static_pod_path"].as_str(),
+                path,
+                "{unit} after {verb}"
+            );
+        }
+        node.sh(&format!("rm /etc/systemd/system/{unit}.service; systemctl daemon-reload"));
+    }
+
+    node.write("/srv/pods/a.yaml", "kind: Deployment\n");
+    node.configure("static_pods.path = '/srv/pods'");
+    node.finds("manifest-invalid", "/srv/pods/a.yaml").has_severity("warning");
+}
