@@ -1,0 +1,99 @@
+# shellcheck shell=bash
+# What packaging/build, tests/demo, tests/run and .ci/run share. Source it from the repository's root.
+
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/nodemend
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# shellcheck disable=SC2034 # the scripts that source this use it
+release_binary=$target/packages/nodemend
+
+say() { printf '\n==> %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2; exit 1; }
+
+manifest_value() { sed -n "s/^$1 = \"\(.*\)\"\$/\1/p" Cargo.toml | sed -n 1p; }
+
+# sudo drops the environment, so the settings that the lab and the tests read are passed by hand.
+as_root() {
+    local name passed=("PATH=$PATH:/usr/sbin:/sbin")
+    for name in "${!LAB_@}" "${!E2E_@}" "${!NODEMEND_@}" "${!RUST_@}"; do passed+=("$name=${!name}"); done
+    if [ "$(id -u)" = 0 ]; then
+        env "${passed[@]}" "$@"
+    else
+        hash sudo 2>/dev/null || die "this needs root, and sudo is not installed: $*"
+        sudo env "${passed[@]}" "$@"
+    fi
+}
+
+lab() { as_root tests/lab/lab "$@"; }
+
+need_packages() {
+    local package missing=()
+    hash apt-get 2>/dev/null || die "this installs its tools with apt-get, so it needs Debian or Ubuntu: $*"
+    for package; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} != 0 ] || return 0
+    say "Installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 \
+        install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs a conda-forge package once, and puts it on the PATH.
+from_conda_forge() {
+    local prefix=$tools/${1//[^a-z0-9.]/-}
+    if [ ! -e "$prefix/.complete" ]; then
+        say "Installing $1 from conda-forge into $prefix"
+        rm -rf "$prefix"
+        micromamba create -q -y -p "$prefix" -c conda-forge "$1" >/dev/null
+        touch "$prefix/.complete"
+    fi
+    export PATH=$prefix/bin:$PATH
+}
+
+has_rust() {
+    local found
+    found=$(rustc --version 2>/dev/null) && cargo --version >/dev/null 2>&1 &&
+        printf '%s\n' "$1" "${found#rustc }" | sort --check=quiet --version-sort
+}
+
+# A toolchain that is installed here goes into the cache, and leaves the user's own as it is.
+need_rust() {
+    local wanted
+    wanted=$(manifest_value rust-version)
+    need_packages ca-certificates curl gcc libc6-dev
+    PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+    if has_rust "$wanted"; then return; fi
+    if hash micromamba 2>/dev/null; then
+        from_conda_forge "rust=$wanted"
+    else
+        export RUSTUP_HOME=$tools/rustup-$wanted
+        export PATH=$RUSTUP_HOME/cargo/bin:$PATH
+        if has_rust "$wanted"; then return; fi
+        say "Installing Rust $wanted with rustup into $RUSTUP_HOME"
+        curl --proto =https -fsSL https://sh.rustup.rs |
+            CARGO_HOME=$RUSTUP_HOME/cargo RUSTUP_INIT_SKIP_PATH_CHECK=yes sh -s -- -q -y --no-modify-path \
+                --default-toolchain "$wanted" --profile minimal --component clippy,rustfmt
+    fi
+    has_rust "$wanted" || die "could not install Rust $wanted; put a toolchain on the PATH and try again"
+}
+
+# Removes, however the script ends, the lab nodes that it booted and no others.
+clean_up_nodes_on_exit() {
+    export LAB_RUN=run-$$-$RANDOM
+    trap 'trap "" INT TERM HUP; end_jobs; lab sweep "$LAB_RUN"' EXIT
+    trap 'exit 130' INT
+    trap 'exit 143' TERM HUP
+}
+
+# A background job ignores Ctrl-C, so it gets a process group by which it can be ended.
+in_background() {
+    set -m
+    "$@" </dev/null &
+    set +m
+}
+
+end_jobs() {
+    local job
+    for job in $(jobs -rp); do as_root bash -c "kill -- -$job" 2>/dev/null || true; done
+    wait
+}
