@@ -34,6 +34,8 @@ pub struct RecordedFact {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Moment {
     pub at: Option<Timestamp>,
+    /// Orders the records that were run together on one line.
+    pub sequence: u64,
     pub evidence: Evidence,
 }
 
@@ -41,8 +43,9 @@ impl Moment {
     /// By time, and else by position. Lines of different files may have no known order.
     pub fn order(&self, other: &Self) -> Option<Ordering> {
         let by_time = self.at.zip(other.at).map(|(own, other)| own.cmp(&other));
-        let by_line = (self.evidence.path == other.evidence.path)
-            .then(|| self.evidence.line.cmp(&other.evidence.line));
+        let by_line = (self.evidence.path == other.evidence.path).then(|| {
+            (self.evidence.line, self.sequence).cmp(&(other.evidence.line, other.sequence))
+        });
         by_time.filter(|order| order.is_ne()).or(by_line)
     }
 

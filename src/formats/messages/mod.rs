@@ -19,6 +19,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::events::reason as event_reason;
+pub(super) use self::pods::sandbox_failure;
 use super::log_line::{self, Form};
 
 /// Those of [`LITERALS`] whose lines only tell the daemon to look again.
@@ -222,7 +223,10 @@ pub fn recognise(text: &str) -> Option<Message> {
     if !PREFILTER.is_match(text) {
         return None;
     }
-    let mut line = log_line::parse(text);
+    recognise_parsed(text, log_line::parse(text))
+}
+
+pub(super) fn recognise_parsed(text: &str, mut line: log_line::LogLine<'_>) -> Option<Message> {
     if line.form == Form::Continuation {
         return None;
     }

@@ -96,6 +96,11 @@ pub enum Clue {
     NodeNamed {
         name: String,
     },
+    /// `at` is when it expired.
+    CertificateRefused {
+        is_servers: bool,
+        at: Option<jiff::Timestamp>,
+    },
     CertificateRenewed,
     Windows,
 }

@@ -56,7 +56,10 @@ pub fn parse(line: &str) -> Header<'_> {
         }
         _ if untimed_label(head, &mut header) => {}
         // A bare time, as `kubectl logs --timestamps` puts it.
-        Some(found) if found.stamp.is_some() && !head[..found.span.start].contains(".go:") => {
+        Some(found)
+            if (found.stamp.is_some() || found.clock == 0)
+                && !head[..found.span.start].contains(".go:") =>
+        {
             let body = found.span.end + usize::from(head[found.span.end..].starts_with(' '));
             (header.stamp, header.start, header.clock) =
                 (found.stamp, found.span.start, Some(found.clock));
@@ -102,6 +105,12 @@ fn tag(word: &str) -> Option<(&str, bool)> {
     is_name(name).then(|| (name.rsplit('/').next().unwrap_or(name), !pid.is_empty()))
 }
 
+/// Without a PID, `Restart Count:` has the same shape as `host program:`.
+fn is_syslog_tag(host: Option<&str>, name: &str) -> bool {
+    name.starts_with(char::is_lowercase)
+        || host.is_some_and(|host| !host.starts_with(char::is_uppercase))
+}
+
 /// What follows a time: `host program[pid]: `, CRI's `stderr F `, or RFC 5424's columns.
 fn label<'a>(head: &'a str, from: usize, header: &mut Header<'a>) -> bool {
     let mut host = None;
@@ -111,8 +120,8 @@ fn label<'a>(head: &'a str, from: usize, header: &mut Header<'a>) -> bool {
         if position == 0 && matches!(word, "stdout" | "stderr") {
             let Some((flag @ ("F" | "P"), after)) = words.next() else { break };
             (header.container_line_ends, end) = (Some(flag == "F"), after);
-        } else if let Some((program, _)) =
-            tag(word).filter(|(_, has_pid)| *has_pid || position == 1)
+        } else if let Some((program, _)) = tag(word)
+            .filter(|(name, has_pid)| *has_pid || position == 1 && is_syslog_tag(host, name))
         {
             header.speaker = Speaker { host, program: Some(program) };
         } else if position == 1 && head.starts_with('<') && head.contains(">1 ") {

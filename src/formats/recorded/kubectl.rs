@@ -23,7 +23,7 @@ pub struct Prompt<'a> {
 pub fn prompt(line: &str) -> Option<Prompt<'_>> {
     static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"^\s*(?:\[?[\w.-]+@(?<host>[\w.-]+)[^$#]{0,80}[$#]|PS [^>]{1,80}>|[$#%❯➜])?\s*(?:sudo )?",
+            r"^\s*(?:\[?[\w.-]+@(?<host>[\w.-]+)[^$#]{0,80}[$#]|\S{1,80}[$#]|PS [^>]{1,80}>|[$#%❯➜])?\s*(?:sudo )?",
             r"(?<program>kubectl|oc|k|crictl|docker|systemctl|journalctl|cat|tail) (?<rest>.*)"
         ))
     });
@@ -68,6 +68,13 @@ pub fn pods<'a>(text: &'a str, namespace: Option<&str>) -> Vec<(Option<Clue>, &'
             r"(?:Init:)?(?<status>[A-Z][A-Za-z]+)\s+(?<restarts>[0-9]+)(?<lately> \([0-9ms]+ ago\))?"
         ))
     });
+    if !text
+        .as_bytes()
+        .array_windows()
+        .any(|[a, slash, b]| *slash == b'/' && a.is_ascii_digit() && b.is_ascii_digit())
+    {
+        return Vec::new();
+    }
     let rows = ROW.captures_iter(text).map(|row| {
         let namespace = row.name("namespace").map(|found| found.as_str()).or(namespace);
         let pod =
@@ -89,11 +96,30 @@ pub fn pods<'a>(text: &'a str, namespace: Option<&str>) -> Vec<(Option<Clue>, &'
     rows.collect()
 }
 
+/// The node in a row of `kubectl get nodes -o wide`, if it has no address.
+pub fn node_without_address(row: &str) -> Option<&str> {
+    let words: Vec<_> = row.split_whitespace().take(7).collect();
+    let [name, status, _roles, _age, version, addresses @ ..] = &words[..] else { return None };
+    let is_row = (status.starts_with("Ready") || status.starts_with("NotReady"))
+        && version.starts_with("v1.");
+    (is_row && addresses == ["<none>", "<none>"]).then_some(*name)
+}
+
 /// A row of an events table.
 pub struct Event<'a> {
     pub clue: Option<Clue>,
     pub host: Option<&'a str>,
     pub repeats: u64,
+}
+
+/// A sentence can have the words of an event's row, but not its age as well.
+pub fn is_event(row: &str) -> bool {
+    let is_age = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_digit()) && word.ends_with(['s', 'm', 'h', 'd'])
+            || word == "<unknown>"
+            || word == "<invalid>"
+    };
+    row.split_whitespace().take(5).any(is_age) && messages::event_reason(row).is_some()
 }
 
 /// `about` is the pod that is being described, which its events do not name.
@@ -116,6 +142,9 @@ pub fn event<'a>(row: &'a str, about: &PodRef) -> Option<Event<'a>> {
         }
         _ => messages::recognise(row.trim()).map(|message| Clue::Said(naming(message, about))),
     };
+    if clue.is_none() && !is_event(row) {
+        return None;
+    }
     let host = after(columns, "kubelet, ")
         .or(after(columns, "{kubelet "))
         .and_then(|rest| rest.split([' ', '}', '\t']).next());
@@ -145,6 +174,8 @@ pub struct Description {
     heading: String,
     state: State,
     in_last_state: bool,
+    /// A volume has a `Name:` too.
+    in_volumes: bool,
     /// A node's `Addresses:` has come, and no address yet.
     lacks_address: bool,
 }
@@ -174,7 +205,8 @@ impl Description {
         let value = value.split_whitespace().next().unwrap_or_default();
         let container = || self.container.clone();
         match key {
-            "Name" if !value.is_empty() => {
+            "Volumes" => self.in_volumes = true,
+            "Name" if !value.is_empty() && !self.in_volumes => {
                 *self = Self::default();
                 self.container.pod.name = Some(name(value));
             }
@@ -218,7 +250,7 @@ impl Description {
                     is_down.then(|| Clue::ContainerDown { container: container(), restarts }),
                 );
             }
-            "Events" => self.container.name.clear(),
+            "Events" => (self.container.name, self.in_volumes) = (String::new(), false),
             _ => {}
         }
         Row::Other

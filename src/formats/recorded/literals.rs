@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
-use super::{programs, systemd};
+use super::{kindred, programs, systemd};
 use crate::formats::messages;
 
 const PIECE: usize = 8;
@@ -18,7 +18,7 @@ const TABLE_BITS: u32 = 15;
 /// Every line with a log's header that yields a clue holds one of these, or is fatal by its level.
 pub fn all() -> impl Iterator<Item = &'static str> {
     let of_faults = messages::LITERALS.iter().filter(|literal| !messages::HINTS.contains(literal));
-    of_faults.chain(programs::LITERALS).chain(systemd::LITERALS).copied()
+    of_faults.chain(kindred::LITERALS).chain(programs::LITERALS).chain(systemd::LITERALS).copied()
 }
 
 struct Search {

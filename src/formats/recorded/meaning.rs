@@ -8,11 +8,12 @@ use super::kubectl::{self, Description};
 use super::systemd::{self, Row, Status};
 use super::time::Stamp;
 use super::{
-    Calendar, Clue, Container, Place, Sighting, Sink, Speaker, header, literals, programs, split,
+    Calendar, Clue, Container, Place, Sighting, Sink, Speaker, header, kindred, literals, programs,
+    split,
 };
 use crate::formats::log_line::{self, Form};
+use crate::formats::messages::Message;
 use crate::formats::messages::text::steady;
-use crate::formats::messages::{self, Message};
 use crate::formats::{bounded, container_log};
 
 /// These repeat what users typed or what others logged.
@@ -78,10 +79,19 @@ pub struct Reader<'a> {
 
 /// Whether a line without a header starts something new, and is not the rest of the line before.
 pub fn stands_alone(text: &str) -> bool {
-    let starts =
-        ["Error: ", "Error from server", "Warning: ", "panic: ", "Flag --", "-- ", "```", "{\""];
+    let starts = [
+        "Error: ",
+        "Error from server",
+        "error: ",
+        "Unable to connect to the server",
+        "Warning: ",
+        "panic: ",
+        "Flag --",
+        "-- ",
+        "{\"",
+    ];
     starts.iter().any(|start| text.starts_with(start))
-        || messages::event_reason(text).is_some()
+        || kubectl::is_event(text)
         || kubectl::prompt(text).is_some()
         || Status::is_heading(text)
         || containers::is_heading(text)
@@ -90,8 +100,7 @@ pub fn stands_alone(text: &str) -> bool {
 
 /// Whether a line without a header is of a kind that is long enough to get wrapped.
 pub fn may_go_on(text: &str) -> bool {
-    text.starts_with(['E', 'W', '{']) && stands_alone(text)
-        || messages::event_reason(text).is_some()
+    text.starts_with(['E', 'e', 'U', 'W', '{']) && stands_alone(text) || kubectl::is_event(text)
 }
 
 /// Whether the text yields a clue, wherever it stands.
@@ -104,7 +113,9 @@ pub fn says_something(text: &str) -> bool {
         }
     }
     let mut any = Any(false);
-    Reader::new(&mut any, Place::default(), Calendar::new(Timestamp::UNIX_EPOCH)).line(text, 0);
+    let mut reader = Reader::new(&mut any, Place::default(), Calendar::new(Timestamp::UNIX_EPOCH));
+    reader.line(text, 0);
+    reader.finish(0);
     any.0
 }
 
@@ -149,9 +160,15 @@ impl<'a> Reader<'a> {
 
     fn piece(&mut self, text: &str, header: &header::Header<'_>, line: usize) {
         let body = &text[header.body()..];
-        if header.is_log() || header.stamp.is_some() && header.start == 0 {
+        if header.is_log() {
             let record = self.note(header.speaker, header.stamp, line, text);
             self.logged(record, body, header.container_line_ends.is_some());
+        } else if header.clock.is_some() && header.start == 0 {
+            // `kubectl logs --timestamps` and CI jobs put a time before whatever is printed.
+            let at = header
+                .stamp
+                .and_then(|stamp| self.note(header.speaker, Some(stamp), line, text).at);
+            self.printed(Record { speaker: header.speaker, at, line, text: body });
         } else {
             self.printed(Record { speaker: header.speaker, at: None, line, text });
         }
@@ -211,17 +228,17 @@ impl<'a> Reader<'a> {
 
     fn said(&mut self, record: Record<'_>, body: &str, in_container: bool) {
         let line = log_line::parse(body);
-        let clue = match programs::message(body, &line) {
-            Some(
-                Message::ContainerChanged
-                | Message::ConfigReloaded
-                | Message::KubeletArguments { .. },
-            ) => return,
-            Some(message) => Some(Clue::Said(message)),
-            None if line.form == Form::Plain => systemd::recognise(body),
-            None => programs::progress(&line, body),
-        };
-        if let Some(clue) = clue {
+        let clue =
+            programs::progress(&line).or_else(|| kindred::recognise(body, &line)).or_else(|| {
+                match line.form {
+                    Form::Plain => systemd::recognise(body),
+                    _ => programs::is_from_windows(body).then_some(Clue::Windows),
+                }
+            });
+        let is_kubelet = record.speaker.program == Some("kubelet");
+        if let Some(clue) =
+            clue.or_else(|| is_kubelet.then(|| kindred::kubelets_last_words(&line, body))?)
+        {
             if record.at.is_none() {
                 self.sink.record(record.speaker, None, record.line);
             }
@@ -292,6 +309,14 @@ impl<'a> Reader<'a> {
         if containers::has_rows(text) {
             self.table.read(text, record.line);
             return self.shown(None, record, 1);
+        }
+        if let Some(host) = kubectl::node_without_address(text) {
+            let speaker = Speaker { host: Some(host), program: None };
+            return self.shown(
+                Some(Clue::Said(Message::NoNodeAddress)),
+                Record { speaker, ..record },
+                1,
+            );
         }
         for (clue, text) in kubectl::pods(text, self.namespace.as_deref()) {
             self.shown(clue, Record { text, ..record }, 1);

@@ -7,6 +7,7 @@ mod clue;
 mod containers;
 mod header;
 mod journal;
+mod kindred;
 mod kubectl;
 mod literals;
 mod meaning;

@@ -4,7 +4,7 @@
 use super::{Clue, Container};
 use crate::formats::log_line::{Form, Level, LogLine};
 use crate::formats::messages::text::{after, before, name, quoted_after, steady};
-use crate::formats::messages::{self, Message, PodRef, StartFailure};
+use crate::formats::messages::{Message, PodRef};
 
 pub const LITERALS: &[&str] = &[
     "Started kubelet",
@@ -68,27 +68,7 @@ const SIGNATURES: [(&str, &[&str]); 5] = [
     ("etcd", &["etcdmain", "etcdserver/"]),
 ];
 
-/// A line of kubelet's that the live daemon would know, even if it has lost its header.
-pub fn message(body: &str, line: &LogLine) -> Option<Message> {
-    /// How many places in a damaged line are tried as the start of its message.
-    const TRIES: usize = 4;
-    if line.form != Form::Plain {
-        return messages::recognise(body);
-    }
-    let text = body.trim_start();
-    let marks = text
-        .match_indices([':', ']', '=', '"', '`'])
-        .map(|(at, mark)| at + usize::from(mark != "\""));
-    let starts = std::iter::once(0).chain(marks.take(TRIES));
-    let mut rests =
-        starts.filter_map(|start| Some(text.get(start..)?.trim_start().trim_end_matches('`')));
-    let found = messages::recognise(text)
-        .or_else(|| rests.find_map(|rest| messages::recognise(&format!("cut.go:0] {rest}"))));
-    // A sentence can start as kubelet's errors do, but it does not go on with a colon.
-    found.filter(|message| !matches!(message, Message::StartFailed { cause: StartFailure::Other, why } if !why.contains(": ")))
-}
-
-pub fn progress(line: &LogLine, body: &str) -> Option<Clue> {
+pub fn progress(line: &LogLine) -> Option<Clue> {
     let message = line.message.as_ref();
     let starts = |start: &str| message.starts_with(start);
     if !matches!(line.form, Form::Klog | Form::Json) {
@@ -120,7 +100,7 @@ pub fn progress(line: &LogLine, body: &str) -> Option<Clue> {
     } else if starts("Certificate rotation detected") || starts("certificate rotation detected") {
         Some(Clue::CertificateRenewed)
     } else {
-        before(body, "] ").contains("_windows.go:").then_some(Clue::Windows)
+        None
     }
 }
 
@@ -139,6 +119,10 @@ fn sync_loop(change: &str, line: &LogLine) -> Option<Clue> {
         "REMOVE" => Some(Clue::PodRemoved { pod: pods.next()? }),
         _ => None,
     }
+}
+
+pub fn is_from_windows(body: &str) -> bool {
+    before(body, "] ").contains("_windows.go:")
 }
 
 /// Windows' own wording of errors.

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::header;
 use super::time;
 use super::wrapped::ends_in_quotes;
+use super::{header, kubectl};
 
 pub fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
@@ -23,6 +23,16 @@ pub fn clean(line: &[u8]) -> Cow<'_, str> {
     let mut line = line.strip_suffix(b"\r").unwrap_or(line);
     while let Some(quoted) = line.strip_prefix(b"> ").or(line.strip_prefix("\u{feff}".as_bytes())) {
         line = quoted;
+    }
+    // Markdown's code and bold marks.
+    let is_mark = |byte: &&u8| b"`*".contains(byte);
+    if line.starts_with(b"`")
+        || line.starts_with(b"**")
+        || line.ends_with(b"**")
+        || line.ends_with(b"```")
+    {
+        line = &line[line.iter().take_while(is_mark).count()..];
+        line = &line[..line.len() - line.iter().rev().take_while(is_mark).count()];
     }
     let mut text =
         str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
@@ -97,31 +107,30 @@ pub fn records(line: &str) -> impl Iterator<Item = &str> {
 pub fn rows(line: &str) -> Vec<&str> {
     static START: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"\s((Normal|Warning)\s+[A-Z][A-Za-z]+\s|[●×○] |Warning: |Error from server|",
-            r"(Name|Namespace|Node|Container ID|Last State|State|Reason|Ready|Restart Count|Events|",
+            r"\s(?:(?:[0-9][0-9smhd]*[smhd]\s+)?(?:Normal|Warning)\s+[A-Z][A-Za-z]+\s|[●×○] |Warning: |Error from server|",
+            r"(?:Name|Namespace|Node|Container ID|Last State|State|Reason|Ready|Restart Count|Volumes|Events|",
             r"Addresses|Capacity|Loaded|Active|Process|Main PID):\s)"
         ))
     });
+    let has_namespaces = line.trim_start().starts_with("NAMESPACE");
     let (mut rows, mut start, mut scanned, mut in_quotes) = (Vec::new(), 0, 0, false);
-    let mut has_event = false;
     for found in START.find_iter(line) {
         in_quotes ^= ends_in_quotes(&line[scanned..found.start()]);
         scanned = found.start();
-        let word = found.as_str().trim();
-        let is_event = word.contains(char::is_whitespace)
-            && !word.ends_with(':')
-            && !word.starts_with("Error");
+        let mut before = line[start..scanned].trim_end();
+        let is_event = found.as_str().contains(" Normal ") || found.as_str().contains(" Warning ");
+        if is_event && has_namespaces {
+            before = before.trim_end_matches(|c: char| !c.is_whitespace());
+        }
         // The columns before the first event's type belong to it.
         let is_first_event = is_event
-            && !has_event
-            && !line[start..scanned].contains("essage")
-            && !line[start..scanned].contains("MESSAGE");
-        let opens_with_event = line[start..].trim_start().starts_with("Warning ")
-            || line[start..].trim_start().starts_with("Normal ");
-        has_event |= is_event;
-        if !in_quotes && (!is_first_event || opens_with_event && scanned > start + 8) {
-            rows.push(&line[start..scanned]);
-            start = scanned;
+            && start == 0
+            && !kubectl::is_event(before)
+            && !before.contains("Message")
+            && !before.contains("MESSAGE");
+        if !in_quotes && !is_first_event {
+            rows.push(before);
+            start += before.len();
         }
     }
     rows.push(&line[start..]);

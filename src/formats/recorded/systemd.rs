@@ -9,6 +9,7 @@ pub const LITERALS: &[&str] = &[" changed on disk", "Failed at step "];
 /// Why systemd refuses a unit or cannot start its program.
 const REFUSALS: &[&str] = &[
     "Refusing.",
+    "more than one ExecStart",
     "bad unit file setting",
     "Unit configuration has fatal error",
     "Failed to load environment files",

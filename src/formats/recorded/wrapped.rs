@@ -30,14 +30,15 @@ pub fn ends_in_quotes(text: &str) -> bool {
 }
 
 fn reads_like_prose(line: &str) -> bool {
-    let mut words = line.split(' ');
     let is_word = |word: &str| {
         word.trim_end_matches([',', '.', '?', '!', ':'])
             .chars()
             .all(|c| c.is_alphabetic() || c == '\'')
     };
-    line.starts_with(char::is_uppercase) && words.by_ref().take(3).all(is_word)
-        || line.starts_with(['`', '#', '*'])
+    line.starts_with(char::is_uppercase)
+        && line.contains(' ')
+        && line.split(' ').take(3).all(is_word)
+        || line.starts_with(['#', '*'])
 }
 
 impl Wrapped {

@@ -36,7 +36,7 @@ impl Compression {
             Self::Zstd => {
                 let mut frame = FrameDecoder::new();
                 frame.set_max_window_size(LARGEST_WINDOW.into());
-                Box::new(Zstd { packed, frame })
+                Box::new(Zstd { packed, frame, is_damaged: false })
             }
         }
     }
@@ -45,16 +45,36 @@ impl Compression {
 struct Zstd<R> {
     packed: R,
     frame: FrameDecoder,
+    is_damaged: bool,
+}
+
+/// With room for a checksum after it.
+const LAST_EMPTY_BLOCK: [u8; 7] = [1, 0, 0, 0, 0, 0, 0];
+
+impl<R: BufRead> Zstd<R> {
+    fn decode_block(&mut self, instead: Option<&[u8]>) -> io::Result<bool> {
+        let one = BlockDecodingStrategy::UptoBlocks(1);
+        match instead {
+            Some(block) => self.frame.decode_blocks(block, one),
+            None => self.frame.decode_blocks(&mut self.packed, one),
+        }
+        .map_err(io::Error::other)
+    }
 }
 
 impl<R: BufRead> Read for Zstd<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.frame.can_collect() == 0 {
             if !self.frame.is_finished() {
-                self.frame
-                    .decode_blocks(&mut self.packed, BlockDecodingStrategy::UptoBlocks(1))
-                    .map_err(io::Error::other)?;
+                if self.decode_block(None).is_err() {
+                    // The decoder holds back its last window of output until the frame ends.
+                    self.is_damaged = true;
+                    self.decode_block(Some(&LAST_EMPTY_BLOCK))?;
+                }
                 continue;
+            }
+            if self.is_damaged {
+                return Err(io::Error::other("it is damaged or cut short"));
             }
             if self
                 .frame

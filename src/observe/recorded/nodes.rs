@@ -102,6 +102,7 @@ fn home(path: &str) -> &str {
 fn moment(file: &File, quote: Quote) -> Moment {
     Moment {
         at: quote.at,
+        sequence: quote.sequence,
         evidence: Evidence::new(
             &file.name,
             file.has_lines.then_some(quote.line),

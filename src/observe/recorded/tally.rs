@@ -39,12 +39,13 @@ pub struct Voice {
 pub struct Quote {
     pub at: Option<Timestamp>,
     pub line: usize,
+    pub sequence: u64,
     pub text: String,
 }
 
 impl Quote {
-    fn set(&mut self, sighting: &Sighting<'_>) {
-        (self.at, self.line) = (sighting.at, sighting.line);
+    fn set(&mut self, sighting: &Sighting<'_>, sequence: u64) {
+        (self.at, self.line, self.sequence) = (sighting.at, sighting.line, sequence);
         sighting.text[..sighting.text.floor_char_boundary(LONGEST_QUOTE)]
             .clone_into(&mut self.text);
     }
@@ -62,7 +63,7 @@ pub struct Count {
 }
 
 impl Count {
-    fn add(&mut self, sighting: &Sighting<'_>) {
+    fn add(&mut self, sighting: &Sighting<'_>, sequence: u64) {
         let mut hasher = DefaultHasher::new();
         // The time in the line is at its start, and a line that differs only later means the same.
         sighting.text.as_bytes()[..sighting.text.len().min(96)].hash(&mut hasher);
@@ -78,10 +79,10 @@ impl Count {
             own.zip(other).is_some_and(|(own, other)| own < other)
         };
         if self.count == 0 || is_before(sighting.at, self.first.at) {
-            self.first.set(sighting);
+            self.first.set(sighting, sequence);
         }
         if !is_before(sighting.at, self.last.at) {
-            self.last.set(sighting);
+            self.last.set(sighting, sequence);
         }
         if self.count.trailing_zeros() >= self.thinning {
             self.times.extend(sighting.at);
@@ -114,6 +115,7 @@ pub struct Tally {
     last_voice: usize,
     all_voices: usize,
     routine: usize,
+    sightings: u64,
     is_log: bool,
     /// Whether any record was within the window of time, and any outside it.
     inside: bool,
@@ -234,6 +236,7 @@ impl Sink for Tally {
             return;
         }
         let Some((voice, _)) = self.voice(sighting.speaker) else { return };
+        self.sightings += 1;
         let mut sighting = sighting;
         let key = Key {
             file: self.files.len() - 1,
@@ -241,7 +244,7 @@ impl Sink for Tally {
             clue: std::mem::replace(&mut sighting.clue, Clue::Booted),
         };
         if let Some(count) = self.counts.get_mut(&key) {
-            return count.add(&sighting);
+            return count.add(&sighting, self.sightings);
         }
         if key.clue.is_routine() {
             self.routine += 1;
@@ -251,7 +254,7 @@ impl Sink for Tally {
         }
         let room = if key.clue.pod().is_some() { MOST_OF_PODS } else { MOST_CLUES };
         if self.counts.len().saturating_sub(self.routine) < room {
-            self.counts.entry(key).or_default().add(&sighting);
+            self.counts.entry(key).or_default().add(&sighting, self.sightings);
         } else {
             self.overflowed |= !key.clue.is_routine();
         }

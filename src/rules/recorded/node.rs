@@ -14,6 +14,7 @@ use crate::rules::node::{
 /// systemd starts kubelet again after ten seconds, so a failure at start repeats at least this often.
 const RESTARTED_WITHIN: SignedDuration = SignedDuration::from_secs(90);
 const CERTIFICATE: &str = "kubelet's client certificate";
+const LIST_CERTIFICATES: &str = "nodemend check, or kubeadm certs check-expiration";
 const RUNTIMES: [&str; 4] =
     ["containerd.service", "crio.service", "docker.service", "cri-docker.service"];
 
@@ -250,6 +251,7 @@ pub fn network_not_ready(log: &Log<'_>, verdicts: &mut Verdicts) {
     };
     // containerd starts before any add-on has written its file.
     let is_starting = says(&fault, "during init")
+        || says(&fault, "Unable to update cni") && fault.seen().count < 3
         || log.is_at_start(&fault)
             && !fault.facts.iter().any(|fact| fact.last.evidence.text.contains("REMOVE"));
     if says(&fault, "load cni") {
@@ -281,7 +283,7 @@ pub fn cgroup_driver_mismatch(log: &Log<'_>, verdicts: &mut Verdicts) {
     };
     let Some(fault) = log.fault(shows_it) else { return };
     let (summary, fault) = match start_failure(&fault.latest().clue) {
-        Some((StartFailure::CgroupDriver { kubelet, runtime }, _)) => {
+        Some((StartFailure::CgroupDriver { kubelet, runtime }, _)) if !kubelet.is_empty() => {
             (cgroups::summary(kubelet, "the runtime", runtime), until_kubelet_runs(log, fault))
         }
         _ => ("kubelet and the runtime use different cgroup drivers".to_owned(), fault),
@@ -300,6 +302,33 @@ pub fn certificate_subject(log: &Log<'_>) -> String {
 }
 
 pub fn certificate_expiry(log: &Log<'_>, verdicts: &mut Verdicts) {
+    of_kubelet(log, verdicts);
+    for (is_servers, fault) in log.faults(|clue| {
+        if let Clue::CertificateRefused { is_servers, .. } = clue {
+            Some(*is_servers)
+        } else {
+            None
+        }
+    }) {
+        let (subject, severity) = match is_servers {
+            true => ("the API server's certificate", Severity::Critical),
+            // It may be any user's.
+            false => ("the certificate of a client of the API server", Severity::Warning),
+        };
+        let at =
+            if let Clue::CertificateRefused { at, .. } = fault.latest().clue { at } else { None };
+        fault
+            .raise(verdicts, severity, subject, expired(subject, at))
+            .unsettled("which file holds it", LIST_CERTIFICATES)
+            .fix("renew it and restart what uses it; on a kubeadm node, kubeadm certs renew all");
+    }
+}
+
+fn expired(subject: &str, at: Option<jiff::Timestamp>) -> String {
+    at.map_or(format!("{subject} has expired"), |at| format!("{subject} expired at {at:.0}"))
+}
+
+fn of_kubelet(log: &Log<'_>, verdicts: &mut Verdicts) {
     let Some(fault) =
         log.fault(|clue| matches!(clue, Clue::Said(Message::CertificateExpired { .. })))
     else {
@@ -308,16 +337,11 @@ pub fn certificate_expiry(log: &Log<'_>, verdicts: &mut Verdicts) {
     let at = log.said().find_map(|(message, _)| {
         if let Message::CertificateExpired { at, .. } = message { *at } else { None }
     });
-    let summary = at.map_or(format!("{CERTIFICATE} has expired"), |at| {
-        format!("{CERTIFICATE} expired at {at:.0}")
-    });
+    let summary = expired(CERTIFICATE, at);
     fault
         .logged_once()
         .until(log, |fact| matches!(fact.clue, Clue::CertificateRenewed | Clue::NodeReady))
         .raise(verdicts, Severity::Critical, &certificate_subject(log), summary)
-        .unsettled(
-            "which other certificates have expired",
-            "nodemend check, or kubeadm certs check-expiration",
-        )
+        .unsettled("which other certificates have expired", LIST_CERTIFICATES)
         .fix(crate::rules::node::certificate_expiry::NEW_KUBECONFIG);
 }

@@ -438,11 +438,13 @@ pub fn sandbox_loop(log: &Log<'_>, verdicts: &mut Verdicts) {
         _ => None,
     };
     let mut faults = log.faults(of_pod);
-    // Events that were pasted without their pod's name are most likely of the one that is named.
-    if let [(Pod { name: None, .. }, unnamed), (_, named)] = &mut faults[..] {
-        named.facts.append(&mut unnamed.facts);
-        faults.remove(0);
+    // Lines that name no pod come with others that do.
+    match &mut faults[..] {
+        [(Pod { name: None, .. }, unnamed), (_, named)] => named.facts.append(&mut unnamed.facts),
+        [(Pod { name: None, .. }, unnamed), _, ..] => unnamed.facts.clear(),
+        _ => {}
     }
+    faults.retain(|(_, fault)| !fault.facts.is_empty());
     let mut first_with_cause = BTreeMap::new();
     for (pod, fault) in faults {
         let why = fault.facts.iter().rev().find_map(|fact| {

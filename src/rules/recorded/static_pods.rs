@@ -79,8 +79,12 @@ pub fn invalid(log: &Log<'_>, verdicts: &mut Verdicts) {
         // A backup beside a manifest is still refused when the manifest is read.
         let fault = rescanned(fault)
             .until(log, |fact| is_read(&fact.clue) && (is_component || !was_rescanned));
-        let severity =
-            if is_component && was_rescanned { Severity::Critical } else { Severity::Warning };
+        let severity = match () {
+            // An editor's swap file, which only old kubelets read.
+            () if name.starts_with('.') => Severity::Info,
+            () if is_component && was_rescanned => Severity::Critical,
+            () => Severity::Warning,
+        };
         let finding = fault.raise(verdicts, severity, &subject, format!("kubelet rejects {name}"));
         finding.note("cause", why);
         if why.contains("is missing in 'null'") {

@@ -1,0 +1,6 @@
+//! `nodemend analyze`, run as a user runs it. Real journals and bundles are in tests/e2e.
+
+mod archives;
+mod pasted;
+mod results;
+mod support;
