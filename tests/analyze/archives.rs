@@ -79,7 +79,7 @@ fn links_and_pipes_in_a_directory_are_left_alone() {
 fn what_comes_before_damage_still_counts() {
     for tool in ["gzip", "xz", "zstd -q", "cat"] {
         let (found, _) = made_by(&format!(
-            "seq 400000 >long; tar -c fault long | {tool} >whole; head -c $(($(wc -c <whole) * 4 / 5)) whole >input"
+            "head -c 400K /dev/urandom >long; tar -c fault long | {tool} >whole; head -c $(($(wc -c <whole) * 4 / 5)) whole >input"
         ));
         assert_eq!(found.only()["rule"], "kubelet-start-failed", "{tool}");
         found.could_not_check("read only in part");

@@ -1,5 +1,6 @@
 //! Tests on real nodes. They need root: run them with `tests/run`.
 
+mod analyze;
 mod causes;
 mod control_plane;
 mod manifest_differential;

@@ -6,7 +6,7 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::{kindred, programs, systemd};
 use crate::formats::messages;
@@ -38,13 +38,11 @@ static SEARCH: LazyLock<Search> = LazyLock::new(|| {
         pieces.extend(windows.map(|(offset, piece)| (u64::from_le_bytes(*piece), offset, literal)));
     }
     pieces.sort_unstable();
+    // Only a leftmost search uses vector instructions.
+    let short = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(short);
     let mut table = Box::new([false; 1 << TABLE_BITS]);
     pieces.iter().for_each(|(piece, ..)| table[hash(*piece)] = true);
-    Search {
-        short: AhoCorasick::new(short).expect("a few short literals fit any automaton"),
-        table,
-        pieces,
-    }
+    Search { short: short.expect("a few short literals fit any automaton"), table, pieces }
 });
 
 fn hash(piece: u64) -> usize {

@@ -1,5 +1,7 @@
 //! Reads whole records, minding what the lines before them said about whose they are.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 
 use super::containers::{self, Table};
@@ -20,6 +22,8 @@ use crate::formats::{bounded, container_log};
 const REPEATERS: [&str; 6] = ["sudo", "sshd", "audit", "audispd", "kernel", "nodemend"];
 /// A program that logs this many lines more has outlived its error. A usage text is shorter.
 const LAST_LINES: usize = 400;
+const MOST_REMEMBERED: usize = 256;
+const LONGEST_REMEMBERED: usize = 2000;
 
 #[derive(Clone, Copy)]
 struct Record<'a> {
@@ -75,6 +79,8 @@ pub struct Reader<'a> {
     previous: Held,
     doubtful: Option<(Clue, Held)>,
     has_died: bool,
+    /// What klog messages meant. A failing node repeats a few of them endlessly.
+    remembered: HashMap<String, Clue>,
 }
 
 /// Whether a line without a header starts something new, and is not the rest of the line before.
@@ -93,6 +99,7 @@ pub fn stands_alone(text: &str) -> bool {
     starts.iter().any(|start| text.starts_with(start))
         || kubectl::is_event(text)
         || kubectl::prompt(text).is_some()
+        || text.split(' ').next().is_some_and(|first| first.ends_with(".service:"))
         || Status::is_heading(text)
         || containers::is_heading(text)
         || containers::has_rows(text)
@@ -119,6 +126,13 @@ pub fn says_something(text: &str) -> bool {
     any.0
 }
 
+/// An error's text from its source file on, without the time and PID that differ between repeats.
+fn klog_message(body: &str) -> Option<&str> {
+    let message = body.get("Emmdd hh:mm:ss.uuuuuu 1234567".len()..)?;
+    let is_error = body.starts_with('E') && super::time::is_clock(&body.as_bytes()[6..]);
+    (is_error && message.starts_with(' ') && message.len() <= LONGEST_REMEMBERED).then_some(message)
+}
+
 impl<'a> Reader<'a> {
     pub fn new(sink: &'a mut dyn Sink, place: Place, calendar: Calendar) -> Self {
         Self {
@@ -134,6 +148,7 @@ impl<'a> Reader<'a> {
             previous: Held::default(),
             doubtful: None,
             has_died: false,
+            remembered: HashMap::new(),
         }
     }
 
@@ -218,7 +233,11 @@ impl<'a> Reader<'a> {
             }
             Some(program) if REPEATERS.contains(&program) => {}
             _ => {
-                if literals::may_matter(body.as_bytes()) {
+                if let Some(clue) =
+                    klog_message(body).and_then(|message| self.remembered.get(message))
+                {
+                    self.emit(clue.clone(), record, 1);
+                } else if literals::may_matter(body.as_bytes()) {
                     self.said(record, body, in_container);
                 }
                 self.previous.keep(record);
@@ -241,6 +260,12 @@ impl<'a> Reader<'a> {
         {
             if record.at.is_none() {
                 self.sink.record(record.speaker, None, record.line);
+            }
+            if let (Clue::Said(_), Some(message)) = (&clue, klog_message(body)) {
+                if self.remembered.len() >= MOST_REMEMBERED {
+                    self.remembered.clear();
+                }
+                self.remembered.insert(message.to_owned(), clue.clone());
             }
             return self.emit(clue, record, 1);
         }

@@ -3,7 +3,7 @@
 use super::header::{self, Layout};
 use super::journal::{Fields, Taken};
 use super::meaning::{self, Reader};
-use super::wrapped::Wrapped;
+use super::wrapped::{self, Wrapped};
 use super::{Calendar, Place, Sink, literals, split};
 
 /// The rest of a longer line is skipped.
@@ -58,7 +58,11 @@ impl<'a> Scanner<'a> {
                 }
                 passed = Some(line);
             } else {
-                self.catch_up(passed.take());
+                // A later line by the same speaker says all that the one before it would.
+                let is_same_speaker = self.layout.body_of(line).is_some();
+                self.catch_up(
+                    passed.take().filter(|last| !is_same_speaker || last.ends_with(b"=<")),
+                );
                 self.read(line, self.line + 1);
             }
             self.line += 1;
@@ -150,7 +154,7 @@ impl<'a> Scanner<'a> {
         // These few say much in words that no literal covers, or need the lines after them.
         if header.speaker.program == Some("systemd")
             || text.ends_with("=<")
-            || text.contains(": read '")
+            || wrapped::quotes_a_manifest(&text)
         {
             self.layout.forget();
         }

@@ -14,8 +14,6 @@ const REFUSALS: &[&str] = &[
     "Unit configuration has fatal error",
     "Failed to load environment files",
     "Failed at step ",
-    "Failed to locate executable",
-    "Unable to locate executable",
     "is not loaded properly",
     " is masked",
 ];

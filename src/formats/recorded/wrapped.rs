@@ -29,6 +29,10 @@ pub fn ends_in_quotes(text: &str) -> bool {
     memchr::memchr_iter(b'"', bytes).filter(unescaped).count() % 2 == 1
 }
 
+pub fn quotes_a_manifest(text: &str) -> bool {
+    memchr::memchr_iter(b'\'', text.as_bytes()).any(|quote| text[..quote].ends_with(": read "))
+}
+
 fn reads_like_prose(line: &str) -> bool {
     let is_word = |word: &str| {
         word.trim_end_matches([',', '.', '?', '!', ':'])
@@ -61,7 +65,7 @@ impl Wrapped {
     }
 
     fn last(&self) -> &str {
-        self.text.rsplit('\n').next().unwrap_or_default()
+        memchr::memrchr(b'\n', self.text.as_bytes()).map_or(&self.text, |end| &self.text[end + 1..])
     }
 
     fn is_full(&self) -> bool {
@@ -98,7 +102,7 @@ impl Wrapped {
                 _ if !is_indented && header.speaker.program.is_none() => return false,
                 inner => format!("\t{inner}"),
             }
-        } else if self.text.contains(": read '") && !self.text.contains("', but couldn't") {
+        } else if quotes_a_manifest(&self.text) && !self.text.contains("', but couldn't") {
             body.to_owned()
         } else {
             return false;
@@ -121,8 +125,11 @@ impl Wrapped {
         if is_cut && width != self.last_width || width + word < NARROWEST {
             return false;
         }
-        let goes_on =
-            width == self.last_width || ends_in_quotes(&self.text) || !reads_like_prose(line);
+        // After a closed value only another field can follow.
+        let is_complete = last.ends_with('"') && self.text.contains("=\"") && !line.contains('=');
+        let goes_on = width == self.last_width
+            || ends_in_quotes(&self.text)
+            || !(is_complete || reads_like_prose(line));
         let taken = goes_on && !stands_alone();
         if taken {
             self.push(line, 0);

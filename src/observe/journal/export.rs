@@ -2,14 +2,14 @@
 //! can kill its reader.
 
 use std::ffi::CStr;
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, bail};
-use rustix::fs::{MemfdFlags, memfd_create};
+use anyhow::{Context, bail, ensure};
 
 use super::library::{Journal, Library};
 
@@ -51,15 +51,28 @@ pub fn run() -> anyhow::Result<()> {
     Ok(out.flush()?)
 }
 
-fn held_in_memory(content: &mut dyn Read) -> anyhow::Result<File> {
-    let mut file = File::from(memfd_create("journal", MemfdFlags::CLOEXEC)?);
-    if io::copy(&mut content.take(LARGEST_HELD + 1), &mut file)? > LARGEST_HELD {
-        bail!(
-            "skipped, being a packed journal file of more than {} MiB; unpack it first",
-            LARGEST_HELD >> 20
-        );
+/// A copy in shared memory. It needs a name, because libsystemd refuses a file that has none.
+struct Held(PathBuf);
+
+impl Held {
+    fn new(content: &mut dyn Read) -> anyhow::Result<Self> {
+        let path = PathBuf::from(format!(
+            "/dev/shm/nodemend-{}-{}.journal",
+            std::process::id(),
+            jiff::Timestamp::now().as_nanosecond()
+        ));
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
+        let held = Self(path);
+        let length = io::copy(&mut content.take(LARGEST_HELD + 1), &mut file)?;
+        ensure!(length <= LARGEST_HELD, "it is larger than {} MiB", LARGEST_HELD >> 20);
+        Ok(held)
     }
-    Ok(file)
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
 }
 
 /// Gives `read` the entries of a journal file. `content` is used if there is no `path`.
@@ -68,10 +81,15 @@ pub fn of_file(
     content: &mut dyn Read,
     read: impl FnOnce(&mut dyn Read) -> io::Result<()>,
 ) -> anyhow::Result<()> {
-    let file = match path {
-        Some(path) => File::open(path)?,
-        None => held_in_memory(content)?,
-    };
+    let held;
+    let file = File::open(match path {
+        Some(path) => path,
+        None => {
+            held = Held::new(content)
+                .context("unpack this journal file first, since it cannot be held in /dev/shm")?;
+            &held.0
+        }
+    })?;
     let mut command = Command::new("/proc/self/exe");
     command.arg0("nodemend").arg(COMMAND).stdin(file).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().context("cannot start the journal reader")?;
