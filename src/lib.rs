@@ -9,6 +9,7 @@ pub mod daemon;
 pub mod formats;
 pub mod model;
 pub mod observe;
+pub mod repair;
 pub mod report;
 pub mod rules;
 pub mod state;

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::config::Period;
-use crate::model::Severity;
+use crate::model::{DEFAULT_PAUSE, Severity};
 use crate::observe::journal::READER_COMMAND;
 
 const EXIT_CODES: &str = "Exit status: 0 when clean, 1 with a finding above info, \
@@ -38,6 +38,17 @@ pub enum Command {
     /// Work with the configuration
     #[command(subcommand)]
     Config(ConfigCommand),
+    /// Show what could be repaired, ask, and repair it
+    #[command(
+        after_help = "Exit status: 0 when every repair succeeded or there was none, 1 when one was refused, declined or did not work."
+    )]
+    Repair(RepairArgs),
+    /// Stop automatic repairs for a while
+    Pause(PauseArgs),
+    /// Lift a pause, or allow repairs again after the budget was spent
+    Resume(ResumeArgs),
+    /// List past repairs
+    History(FormatArg),
     /// Say that a static pod's removal was meant
     Forget(ForgetArgs),
     /// Diagnose a node from its logs, pasted text or a bundle, on any machine
@@ -66,7 +77,51 @@ pub struct FormatArg {
 }
 
 #[derive(Args)]
-pub struct RunArgs {}
+pub struct RunArgs {
+    /// Repair automatically, as with remediation.mode = "auto"
+    #[arg(long)]
+    pub auto_remediate: bool,
+}
+
+#[derive(Args)]
+pub struct RepairArgs {
+    /// Only this unit, static pod or manifest
+    pub subject: Option<String>,
+    /// Do not ask
+    #[arg(long, short, conflicts_with = "dry_run")]
+    pub yes: bool,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+#[derive(Args)]
+pub struct PauseArgs {
+    /// For how long, as in 30m or 2h
+    pub duration: Period,
+    /// Why, for whoever finds the node paused
+    #[arg(long, value_name = "TEXT")]
+    pub reason: String,
+    /// Pauses with different names stack, and each is lifted by itself
+    #[arg(long, default_value = DEFAULT_PAUSE)]
+    pub name: String,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    /// The pause to lift. Without it: the unnamed pause, or if there is none, a spent budget
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Refill the repair budget
+    #[arg(long)]
+    pub budget: bool,
+    #[command(flatten)]
+    pub output: FormatArg,
+}
 
 #[derive(Args)]
 pub struct CheckArgs {

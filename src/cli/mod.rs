@@ -6,8 +6,10 @@ mod bundle;
 mod check;
 mod explain;
 mod forget;
+mod ledger;
 mod output;
 mod progress;
+mod repair;
 mod settings;
 mod status;
 
@@ -39,9 +41,12 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> anyhow::Result<u8> {
     let load = || config::load(cli.config.as_deref());
     match cli.command {
-        Command::Run(_) => {
-            let (settings, options) =
-                (load()?, daemon::Options { config_path: cli.config.clone() });
+        Command::Run(args) => {
+            let options = daemon::Options {
+                config_path: cli.config.clone(),
+                auto_remediate: args.auto_remediate,
+            };
+            let settings = options.load()?;
             need_root("the daemon")?;
             block_on(daemon::run(options, settings)).map(|()| 0)
         }
@@ -51,6 +56,11 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         Command::Config(ConfigCommand::Check(args)) => {
             settings::check(&args, cli.config.as_deref())
         }
+        Command::Repair(args) => block_on(repair::run(&args, load()?.config)),
+        // A pause has to work whatever state the configuration is in.
+        Command::Pause(args) => block_on(ledger::pause(&args, load().unwrap_or_default().config)),
+        Command::Resume(args) => block_on(ledger::resume(&args, load().unwrap_or_default().config)),
+        Command::History(output) => ledger::history(output.format),
         Command::Forget(args) => block_on(forget::run(args, load()?.config)),
         Command::Analyze(args) if cli.config.is_some() => analyze::run(&args, &load()?.config),
         Command::Analyze(args) => analyze::run(&args, &config::Config::default()),

@@ -61,5 +61,6 @@ fn overview(status: &Status) -> String {
         };
         ("", format!("{} ({standing})", manifest.pod))
     }));
+    rows.extend(status.remediation.rows());
     rows.iter().map(|(label, text)| format!("{label:>11}  {text}\n")).collect()
 }

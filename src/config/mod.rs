@@ -1,6 +1,7 @@
 //! The settings and their defaults. config.example.toml documents each key.
 
 mod load;
+mod remediation;
 mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -8,6 +9,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 pub use load::{ConfigError, DEFAULT_PATH, Loaded, load};
+pub use remediation::{Remediation, RemediationMode, RestartStale, Window};
 pub use values::{Glob, Listen, OptionalPath, Period};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +22,7 @@ pub struct Config {
     pub kubelet: Kubelet,
     pub runtime: Runtime,
     pub certificates: Certificates,
+    pub remediation: Remediation,
     pub kubernetes: Kubernetes,
     pub daemon: Daemon,
 }

@@ -13,6 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::repair::pauses::Order;
 use crate::track::Forget;
 
 const DIRECTORY: &str = "/run/nodemend";
@@ -25,6 +26,9 @@ pub enum Request {
     Status,
     Memory,
     Forget(Forget),
+    Ledger(Order),
+    /// Carry out the repair with this identity, and answer when it has ended.
+    Repair(String),
 }
 
 type Reply = Result<Box<RawValue>, String>;

@@ -2,8 +2,10 @@
 
 pub mod control;
 mod logging;
+pub mod machine;
 pub mod monitor;
 pub mod persistence;
+mod repairs;
 mod status;
 
 use std::path::PathBuf;
@@ -13,13 +15,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use self::control::{Caller, Request};
+use self::machine::Job;
 use self::monitor::{Memory, Monitor};
 use self::persistence::Persistence;
-use crate::config::{self, Loaded};
-use crate::model::{Sight, Sights, Source};
+use self::repairs::Repairs;
+use crate::config::{self, ConfigError, Loaded, RemediationMode};
+use crate::model::{Entry, Sight, Sights, Source};
 use crate::observe::{Mode, files};
 use crate::report::Status;
 use crate::report::http::{Endpoints, Server};
@@ -36,6 +41,17 @@ const STOP_DEADLINE: Duration = Duration::from_secs(3);
 
 pub struct Options {
     pub config_path: Option<PathBuf>,
+    pub auto_remediate: bool,
+}
+
+impl Options {
+    pub fn load(&self) -> Result<Loaded, ConfigError> {
+        let mut settings = config::load(self.config_path.as_deref())?;
+        if self.auto_remediate {
+            settings.config.remediation.mode = RemediationMode::Auto;
+        }
+        Ok(settings)
+    }
 }
 
 struct Daemon {
@@ -44,6 +60,9 @@ struct Daemon {
     config_error: Option<String>,
     monitor: Monitor,
     persistence: Persistence,
+    repairs: Repairs,
+    /// Rung when a pause or a resume has been saved.
+    ledger_changed: Arc<Notify>,
     endpoints: Endpoints,
     server: Option<Server>,
     started_at: Timestamp,
@@ -74,6 +93,8 @@ pub async fn run(options: Options, settings: Loaded) -> anyhow::Result<()> {
             // The first answer would otherwise be "no findings", before anything was looked at.
             Some((request, caller)) = requests.recv(), if daemon.is_ready => daemon.answer(request, caller),
             () = tokio::time::sleep_until(ready_by), if !daemon.is_ready => daemon.become_ready(),
+            entry = daemon.repairs.ended() => daemon.repaired(entry),
+            () = daemon.ledger_changed.notified() => daemon.evaluate(),
             _ = heartbeat.tick() => daemon.beat(),
             _ = hangup.recv() => daemon.reload(),
             _ = terminate.recv() => break,
@@ -91,7 +112,7 @@ fn notify(states: &[NotifyState<'_>]) {
 
 impl Daemon {
     async fn start(options: Options, settings: Loaded) -> anyhow::Result<Self> {
-        let (persistence, history, progress) = Persistence::start().await;
+        let (persistence, history, progress) = Persistence::start().await?;
         let mut memory = Memory { history, ..Memory::default() };
         if progress.boot_id == files::boot_id() {
             (memory.logs, memory.open) = (progress.logs, progress.open);
@@ -102,6 +123,8 @@ impl Daemon {
             settings,
             config_error: None,
             monitor: Monitor::new(Mode::Follow, config, memory, progress.journal_cursor),
+            repairs: Repairs::new(persistence.ledger.clone()),
+            ledger_changed: Arc::default(),
             persistence,
             endpoints: Endpoints { metrics: Arc::new(Metrics::new()?), pulse: Arc::default() },
             server: None,
@@ -147,19 +170,29 @@ impl Daemon {
     }
 
     fn evaluate(&mut self) {
+        self.monitor.ledger = self.repairs.current_ledger();
         let transitions = self.monitor.update();
         transitions.iter().for_each(logging::announce);
         self.persistence.save_history(&self.monitor.snapshot().history);
         if !transitions.is_empty() {
             self.save_progress();
         }
+        if let Some(time) = self.is_ready.then(|| self.repairs.consider(&self.monitor)).flatten() {
+            self.monitor.observer.look_at_files_by(time);
+        }
         self.publish();
+    }
+
+    fn repaired(&mut self, entry: Option<Entry>) {
+        entry.inspect(|entry| self.endpoints.metrics.count_repair(entry));
+        self.evaluate();
     }
 
     fn publish(&mut self) {
         self.monitor.observer.snapshot.sights.insert(Source::State, self.persistence.sight());
         let snapshot = self.monitor.snapshot();
         self.endpoints.metrics.update(snapshot, &self.monitor.findings);
+        self.endpoints.metrics.update_remediation(&self.repairs.status(&self.monitor));
         for (source, sight) in &snapshot.sights {
             match (sight, self.announced.1.get(source).is_some_and(Sight::is_blind)) {
                 (Sight::Blind { reason }, false) => {
@@ -184,6 +217,7 @@ impl Daemon {
         let units = listed(self.monitor.snapshot().watched_units().map(|unit| &unit.name));
         let units = if units.is_empty() { "no installed unit" } else { &units };
         log::info!("nodemend {} is watching {units}", env!("CARGO_PKG_VERSION"));
+        self.evaluate();
         notify(&[NotifyState::Ready]);
     }
 
@@ -219,7 +253,7 @@ impl Daemon {
         if let Ok(now) = NotifyState::monotonic_usec_now() {
             notify(&[NotifyState::Reloading, now]);
         }
-        match config::load(self.options.config_path.as_deref()) {
+        match self.options.load() {
             Ok(settings) => {
                 if settings.config.http != self.settings.config.http {
                     self.server = None;
@@ -245,12 +279,19 @@ impl Daemon {
                 report: self.monitor.report(),
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 started_at: self.started_at,
+                remediation: self.repairs.status(&self.monitor),
                 watched: status::watched(
                     self.monitor.snapshot(),
                     &self.settings,
                     self.config_error.as_ref(),
                 ),
             })),
+            Request::Repair(identity) => {
+                self.repairs.start(&self.monitor, Job::Manual(identity), Some(caller))
+            }
+            Request::Ledger(order) => {
+                self.repairs.obey(order, &self.monitor, caller, Arc::clone(&self.ledger_changed))
+            }
             Request::Forget(what) => {
                 let forgotten =
                     track::forget(&mut self.monitor.observer.snapshot, &self.monitor.config, &what);

@@ -4,12 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::control::{self, Request};
 use crate::config::Config;
-use crate::model::{Finding, History, Logs, Sight, Snapshot, Source};
+use crate::model::{Finding, History, Ledger, Logs, Proposal, Sight, Snapshot, Source};
 use crate::observe::{Mode, Observer};
+use crate::repair::{self, Situation};
 use crate::report::Report;
 use crate::rules::{self, Verdicts};
 use crate::state;
@@ -25,6 +27,7 @@ pub struct Memory {
     pub history: History,
     pub logs: Logs,
     pub open: Vec<Open>,
+    pub ledger: Arc<Ledger>,
 }
 
 impl Memory {
@@ -32,7 +35,14 @@ impl Memory {
     pub async fn fetch() -> anyhow::Result<Self> {
         match control::ask(&Request::Memory, DAEMON_DEADLINE).await {
             Ok(Some(memory)) => Ok(memory),
-            _ => Ok(Self { history: state::read(Path::new(state::DIRECTORY))?, ..Self::default() }),
+            _ => {
+                let directory = Path::new(state::DIRECTORY);
+                Ok(Self {
+                    history: state::read(directory)?,
+                    ledger: Arc::new(state::read(directory)?),
+                    ..Self::default()
+                })
+            }
         }
     }
 }
@@ -40,6 +50,7 @@ impl Memory {
 pub struct Monitor {
     pub config: Arc<Config>,
     pub observer: Observer,
+    pub ledger: Arc<Ledger>,
     tracker: Tracker,
     /// Nested, worst first.
     pub findings: Vec<Finding>,
@@ -55,7 +66,13 @@ impl Monitor {
         let observer =
             Observer::new(mode, Arc::clone(&config), memory.history, memory.logs, journal_cursor);
         let tracker = Tracker::restore(memory.open);
-        Self { config, observer, findings: track::nest(tracker.open()), tracker }
+        Self {
+            config,
+            observer,
+            ledger: memory.ledger,
+            findings: track::nest(tracker.open()),
+            tracker,
+        }
     }
 
     /// Looks at everything once, and changes nothing.
@@ -108,7 +125,28 @@ impl Monitor {
             history: self.snapshot().history.clone(),
             logs: self.snapshot().logs.clone(),
             open: self.tracker.stored(),
+            ledger: Arc::clone(&self.ledger),
         }
+    }
+
+    pub fn situation(&self) -> Situation<'_> {
+        // Reading the zone costs a file, so it is done only for those who have windows.
+        let zone = if self.config.remediation.windows.is_empty() {
+            TimeZone::UTC
+        } else {
+            TimeZone::system()
+        };
+        Situation {
+            snapshot: self.snapshot(),
+            findings: &self.findings,
+            config: &self.config,
+            ledger: &self.ledger,
+            zone,
+        }
+    }
+
+    pub fn proposals(&self) -> Vec<Proposal> {
+        repair::plan(&self.situation())
     }
 
     pub fn report(&self) -> Report {
@@ -119,6 +157,7 @@ impl Monitor {
     fn judge(&mut self) -> Option<Verdicts> {
         let snapshot = &mut self.observer.snapshot;
         snapshot.sights.get(&Source::Files)?;
+        snapshot.keepers = self.ledger.keepers();
         track::remember(snapshot, &self.config);
         let mut verdicts = rules::evaluate(snapshot, &self.config);
         track::want_proof(snapshot, &self.config, &mut verdicts);

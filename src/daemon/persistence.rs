@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use crate::model::{History, Sight};
 use crate::observe::worker::Worker;
+use crate::state::ledger::LedgerFile;
 use crate::state::{self, Document, Progress, Store};
 
 const WRITE_DEADLINE: Duration = Duration::from_secs(20);
@@ -24,10 +25,19 @@ struct Documents {
 }
 
 pub struct Persistence {
-    pub store: Option<Arc<Store>>,
+    pub ledger: Option<Arc<LedgerFile>>,
     wanted: watch::Sender<Documents>,
     /// What is on disk, or why it is not what is wanted.
     written: watch::Receiver<Result<Documents, String>>,
+}
+
+#[derive(Debug)]
+struct Locked;
+
+impl std::fmt::Display for Locked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("another nodemend is using the state directory")
+    }
 }
 
 /// Waits for the lock.
@@ -40,28 +50,31 @@ pub async fn lock_store() -> anyhow::Result<Store> {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    tokio::time::timeout(LOCK_PATIENCE, lock)
-        .await
-        .context("another nodemend is using the state directory")?
+    tokio::time::timeout(LOCK_PATIENCE, lock).await.context(Locked)?
+}
+
+async fn open() -> anyhow::Result<(Documents, Arc<Store>, LedgerFile)> {
+    let store = Arc::new(lock_store().await?);
+    let documents = Documents { history: store.load()?, progress: store.load()? };
+    Ok((documents, Arc::clone(&store), LedgerFile::open(store)?))
 }
 
 impl Persistence {
     /// A store that cannot be used is a blind source, and no reason not to watch the node.
-    pub async fn start() -> (Self, History, Progress) {
-        let opened = lock_store().await.and_then(|store| {
-            Ok((Documents { history: store.load()?, progress: store.load()? }, Arc::new(store)))
-        });
-        let (store, written) = match opened {
-            Ok((documents, store)) => (Some(store), Ok(documents)),
-            Err(error) => (None, Err(format!("{error:#}"))),
+    /// One that is only in use, as by `nodemend repair`, is worth starting again for.
+    pub async fn start() -> anyhow::Result<(Self, History, Progress)> {
+        let (store, ledger, written) = match open().await {
+            Ok((documents, store, ledger)) => (Some(store), Some(Arc::new(ledger)), Ok(documents)),
+            Err(error) if error.is::<Locked>() => return Err(error),
+            Err(error) => (None, None, Err(format!("{error:#}"))),
         };
         let Documents { history, progress } = written.clone().unwrap_or_default();
         let (wanted, wishes) = watch::channel(written.clone().unwrap_or_default());
         let (outcomes, written) = watch::channel(written);
-        if let Some(store) = &store {
-            tokio::spawn(write_changes(Arc::clone(store), wishes, outcomes));
+        if let Some(store) = store {
+            tokio::spawn(write_changes(store, wishes, outcomes));
         }
-        (Self { store, wanted, written }, history, progress)
+        Ok((Self { ledger, wanted, written }, history, progress))
     }
 
     pub fn save_history(&self, history: &History) {

@@ -111,6 +111,8 @@ pub struct ManifestVersion {
     pub file: FileCopy,
     /// When the manifest last came to mean this.
     pub written_at: Timestamp,
+    /// kubeadm was running when it appeared.
+    pub by_kubeadm: bool,
     /// The UID of the pod that kubelet made of it.
     pub pod_uid: Option<String>,
     /// Since when that pod has run without a restart and passed its probes.

@@ -18,6 +18,8 @@ pub struct Host {
     /// The devices and files in /proc/swaps.
     pub swap: Vec<String>,
     pub fstab: Option<File>,
+    pub has_nvidia_devices: bool,
+    pub repairs_are_disabled: bool,
 }
 
 /// A running program whose job is to change the node, such as kubeadm or dpkg.
@@ -77,4 +79,9 @@ impl NodeObject {
     pub fn has_address(&self) -> bool {
         self.addresses.iter().any(|(kind, _)| kind.ends_with("IP"))
     }
+}
+
+impl Host {
+    /// While this exists, nothing is repaired automatically.
+    pub const DISABLE_FILE: &str = "/etc/nodemend/disable";
 }

@@ -5,10 +5,12 @@ mod finding;
 mod history;
 mod host;
 mod kubelet;
+mod ledger;
 mod logs;
 mod masked;
 mod recorded;
 mod redaction;
+mod repair;
 mod runtime;
 mod snapshot;
 mod source;
@@ -23,10 +25,12 @@ pub use history::{
 };
 pub use host::{Address, Host, Network, NodeObject, PathState, Process, Writer};
 pub use kubelet::{Argument, CertificateFile, CertificateRole, Distribution, Kubelet, Setting};
+pub use ledger::{DEFAULT_PAUSE, Entry, Kept, Ledger, Outcome, Pause, Phase, Work};
 pub use logs::{LogEvent, LogFact, Logs};
 pub use masked::{Masked, mask_secrets};
 pub use recorded::{Happening, HappeningKind, Moment, Recorded, RecordedFact, Recovery, Seen};
 pub use redaction::Redactor;
+pub use repair::{Action, Hold, PendingEdit, Proposal, Reason, Repair, Step};
 pub use runtime::{
     Container, CrashLine, Exit, Mount, Run, Runtime, RuntimeFault, RuntimePod, RuntimeSetup,
     Sandbox, Unreachable,

@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CertificateFile, History, Host, Kubelet, LogFact, Logs, Manager, Manifest, Network, NodeObject,
-    PathState, PodName, Runtime, RuntimePod, RuntimeSetup, Sight, Sights, Source, StaticPods, Unit,
-    Unreachable,
+    CertificateFile, Entry, History, Host, Kubelet, LogFact, Logs, Manager, Manifest, Network,
+    NodeObject, PathState, PendingEdit, PodName, Runtime, RuntimePod, RuntimeSetup, Sight, Sights,
+    Source, StaticPods, Unit, Unreachable,
 };
 use crate::formats::messages::Message;
 
@@ -36,6 +36,10 @@ pub struct Snapshot {
     pub namespaces: BTreeMap<String, String>,
     /// Answers to `Wants::probes`, by URL.
     pub probes: BTreeMap<String, Probe>,
+    /// The answer to `Wants::pending_edits`.
+    pub pending_edits: Option<Vec<PendingEdit>>,
+    /// The repairs that kept a file.
+    pub keepers: Vec<Entry>,
     pub logs: Logs,
     pub history: History,
     /// Set when there is no node to look at, only its recorded logs. All else is then empty.
@@ -59,6 +63,7 @@ pub struct Wants {
     pub namespaces: BTreeSet<String>,
     pub probes: BTreeSet<String>,
     pub node: bool,
+    pub pending_edits: bool,
 }
 
 impl Snapshot {

@@ -8,7 +8,7 @@ mod log_file;
 mod looks;
 mod network;
 mod observer;
-mod probes;
+pub mod probes;
 pub mod recent_logs;
 pub mod recorded;
 mod schedule;

@@ -155,6 +155,7 @@ impl Observer {
                 Lane::Probes,
                 !self.wants.probes.is_subset(&before.probes) && self.mode == Mode::Follow,
             ),
+            (Lane::Files, self.wants.pending_edits && !before.pending_edits),
             (Lane::Node, self.wants.node && !before.node),
         ];
         for (lane, _) in news.into_iter().filter(|(_, is_new)| *is_new) {

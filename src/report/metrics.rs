@@ -3,9 +3,12 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use prometheus::core::Collector;
-use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    Gauge, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+};
 
-use crate::model::{Finding, Severity, Sight, Snapshot};
+use super::RemediationStatus;
+use crate::model::{Action, Entry, Finding, Outcome, Severity, Sight, Snapshot};
 use crate::rules::RULES;
 
 /// The cap on `nodemend_finding` series. The worst findings come first.
@@ -20,6 +23,11 @@ pub struct Metrics {
     findings_omitted: IntGauge,
     source_up: IntGaugeVec,
     last_look: Gauge,
+    mode: IntGaugeVec,
+    repairs: IntCounterVec,
+    held: IntGaugeVec,
+    paused: IntGauge,
+    budget_spent: IntGauge,
     pub config_valid: IntGauge,
     pub journal_entries: IntCounter,
     pub journal_drop_notices: IntCounter,
@@ -33,6 +41,10 @@ fn registered<T: Collector + Clone + 'static>(
     let metric = metric?;
     registry.register(Box::new(metric.clone()))?;
     Ok(metric)
+}
+
+fn label(subject: &str) -> &str {
+    &subject[..subject.floor_char_boundary(LONGEST_SUBJECT)]
 }
 
 impl Metrics {
@@ -83,9 +95,42 @@ impl Metrics {
                 "journal_dropped_messages_total",
                 "Messages that those notices reported as dropped.",
             )?,
+            mode: gauges(
+                "remediation_mode",
+                "Always 1, with the mode in which the daemon runs.",
+                &["mode"],
+            )?,
+            repairs: registered(
+                &registry,
+                IntCounterVec::new(
+                    Opts::new("repairs_total", "Repairs that have ended."),
+                    &["action", "outcome"],
+                ),
+            )?,
+            held: gauges(
+                "repair_held",
+                "1 for each repair that is held back, with the first reason.",
+                &["action", "subject", "reason"],
+            )?,
+            paused: gauge(
+                "paused",
+                "1 while a pause or the disable file stops automatic repairs.",
+            )?,
+            budget_spent: gauge(
+                "repair_budget_spent",
+                "1 while the budget of the node or of a subject is spent.",
+            )?,
             registry: Mutex::new(registry),
         };
         metrics.config_valid.set(1);
+        for action in Action::ALL {
+            for outcome in Outcome::FINAL {
+                metrics
+                    .repairs
+                    .with_label_values(&[action.to_string(), outcome.to_string()])
+                    .reset();
+            }
+        }
         metrics.set_findings(&[]);
         Ok(metrics)
     }
@@ -107,6 +152,30 @@ impl Metrics {
         self.last_look.set(snapshot.now.as_millisecond() as f64 / 1000.0);
     }
 
+    pub fn update_remediation(&self, status: &RemediationStatus) {
+        let _whole = self.lock();
+        self.mode.reset();
+        self.mode.with_label_values(&[status.mode.name()]).set(1);
+        self.held.reset();
+        for held in status.held.iter().take(MOST_FINDINGS) {
+            self.held
+                .with_label_values(&[
+                    &held.action.to_string(),
+                    label(&held.subject),
+                    &held.reason.to_string(),
+                ])
+                .set(1);
+        }
+        self.paused.set((status.disabled || !status.pauses.is_empty()).into());
+        self.budget_spent.set((!status.budget_spent.is_empty()).into());
+    }
+
+    pub fn count_repair(&self, entry: &Entry) {
+        self.repairs
+            .with_label_values(&[entry.action.to_string(), entry.outcome.to_string()])
+            .inc();
+    }
+
     fn set_findings(&self, findings: &[Finding]) {
         self.finding.reset();
         self.findings.reset();
@@ -119,9 +188,7 @@ impl Metrics {
             let (rule, severity) = (finding.rule.as_str(), finding.severity.name());
             self.findings.with_label_values(&[rule, severity]).inc();
             if rank < MOST_FINDINGS {
-                let subject =
-                    &finding.subject[..finding.subject.floor_char_boundary(LONGEST_SUBJECT)];
-                self.finding.with_label_values(&[rule, severity, subject]).set(1);
+                self.finding.with_label_values(&[rule, severity, label(&finding.subject)]).set(1);
             }
         }
         self.findings_omitted.set(findings.len().saturating_sub(MOST_FINDINGS) as i64);

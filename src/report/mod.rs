@@ -5,6 +5,7 @@ pub mod bundle;
 pub mod html;
 pub mod http;
 pub mod metrics;
+pub mod repairs;
 pub mod text;
 pub mod timeline;
 
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::repairs::{HeldRepair, RemediationStatus};
 use crate::model::{Finding, Masked, Severity, Sight, Sights, Source};
 
 pub const SCHEMA: u32 = 1;
@@ -61,6 +63,7 @@ pub struct Status {
     pub version: String,
     pub started_at: Timestamp,
     pub watched: Watched,
+    pub remediation: RemediationStatus,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -38,7 +38,7 @@ pub struct Rule {
 }
 
 /// A rule may ask whether one before it has spoken.
-pub const RULES: [&Rule; 21] = [
+pub const RULES: [&Rule; 22] = [
     &units::needs_reload::RULE,
     &units::needs_restart::RULE,
     &units::setting_ignored::RULE,
@@ -60,6 +60,7 @@ pub const RULES: [&Rule; 21] = [
     &node::network_not_ready::RULE,
     &node::cgroup_driver_mismatch::RULE,
     &node::certificate_expiry::RULE,
+    &node::edit_set_aside::RULE,
 ];
 
 pub fn named(name: &str) -> Option<&'static Rule> {

@@ -1,6 +1,7 @@
 //! The store: versioned JSON documents in the state directory, each replaced atomically.
 
 pub mod atomic;
+pub mod ledger;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};

@@ -94,9 +94,11 @@ fn note_version(known: &mut ManifestHistory, manifest: &Manifest, snapshot: &Sna
     let (pod_uid, standing) =
         earlier.map_or((None, Standing::Unproven), |earlier| (earlier.pod_uid, earlier.standing));
     let most = if file.content.bytes().len() > LARGEST_KEPT { 1 } else { MOST_VERSIONS };
+    let by_kubeadm = snapshot.host.writers.iter().any(|writer| writer.name == "kubeadm");
     known.versions.push(ManifestVersion {
         file,
         written_at,
+        by_kubeadm,
         pod_uid,
         healthy_since: None,
         standing,

@@ -215,7 +215,9 @@ fn incidents_d_and_e_pods_that_the_api_server_sends() {
         .points_at("/etc/default/kubelet", 1)
         .says("192.0.2.10");
 
-    let controller = "command: [kube-scheduler, '--bind-address=$(IP)'], env: [{name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]";
+    // The address is really empty. The words are those of a controller that minds.
+    let controller = r#"command: [sh, -c, 'echo Error: invalid argument \"$IP\" for \"--bind-address\" flag; exit 1'],
+      env: [{name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]"#;
     create_pod(&node, "kube-system", "cloud-controller", controller, "");
     node.configure("kubernetes.read_node = false");
     node.finds_with("node-address-missing", "kubelet", Some("pod-crash-loop"));

@@ -5,6 +5,7 @@ mod configuration;
 pub mod disk;
 mod distribution;
 mod kubelet;
+mod pending_edits;
 mod processes;
 mod runtime_setup;
 mod static_pods;
@@ -22,8 +23,8 @@ use super::inotify::Interests;
 use super::systemd::Loaded;
 use crate::config::Config;
 use crate::model::{
-    CertificateFile, History, Host, Kubelet, Manager, Manifest, PathState, RuntimeSetup, Sight,
-    Sights, Snapshot, Source, StaticPods, Unit, Wants,
+    CertificateFile, History, Host, Kubelet, Manager, Manifest, PathState, PendingEdit,
+    RuntimeSetup, Sight, Sights, Snapshot, Source, StaticPods, Unit, Wants,
 };
 
 /// Rules cannot make a look cost more than this.
@@ -54,6 +55,7 @@ pub struct Look {
     runtime_setup: Option<RuntimeSetup>,
     paths: BTreeMap<PathBuf, PathState>,
     namespaces: BTreeMap<String, String>,
+    pending_edits: Option<Vec<PendingEdit>>,
 }
 
 impl Look {
@@ -68,6 +70,7 @@ impl Look {
         snapshot.runtime_setup = self.runtime_setup;
         snapshot.paths = self.paths;
         snapshot.namespaces = self.namespaces;
+        snapshot.pending_edits = self.pending_edits;
     }
 }
 
@@ -88,7 +91,8 @@ impl Files {
         host.writers = census.writers;
 
         let manager = request.loaded.as_ref().map(|loaded| loaded.manager.clone());
-        let mut units = units::look(disk, &mut self.binaries, request, manager.as_ref(), &host);
+        let (mut units, pending_edits) =
+            units::look(disk, &mut self.binaries, request, manager.as_ref(), &host);
         let kubelet =
             kubelet::find(disk, request, manager.as_ref(), &units, &census.kubelets, &host);
         if let Some(kubelet) = &kubelet {
@@ -127,6 +131,7 @@ impl Files {
             runtime_setup,
             paths,
             namespaces,
+            pending_edits,
         }
     }
 }
@@ -147,6 +152,13 @@ fn host(disk: &mut Disk) -> Host {
         machine_id: line("/etc/machine-id"),
         kernel_release: kernel.release().to_string_lossy().into_owned(),
         writers: Vec::new(),
+        has_nvidia_devices: ["/dev/nvidiactl", "/dev/nvidia0", "/proc/driver/nvidia"]
+            .iter()
+            .any(|path| Path::new(path).exists()),
+        repairs_are_disabled: {
+            let file = disk.stat(Path::new(Host::DISABLE_FILE));
+            !file.is_missing() || file.link_target.is_some()
+        },
         fstab: (!swap.is_empty()).then(|| disk.read(Path::new("/etc/fstab"))),
         swap,
     }

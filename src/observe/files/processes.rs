@@ -13,7 +13,7 @@ use super::disk::{self, Stamp};
 use crate::model::{File, Kind, Process, ReplacedBinary, Writer};
 
 /// Programs that change a node, by the name that the kernel gives them (15 bytes at most).
-const WRITERS: [&str; 14] = [
+const WRITERS: [&str; 13] = [
     "kubeadm",
     "apt",
     "apt-get",
@@ -27,7 +27,6 @@ const WRITERS: [&str; 14] = [
     "zypper",
     "nodeup",
     "nodeadm",
-    "chef-client",
 ];
 /// A writer's files have low descriptors, and a proxy may have a million.
 const DESCRIPTORS_PER_PROCESS: usize = 256;

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::disk::Disk;
 use super::processes::{self, Binaries};
-use super::{Request, configuration};
+use super::{Request, configuration, pending_edits};
 use crate::formats::unit::Context;
-use crate::model::{File, Host, Kind, LoadedUnit, Manager, Process, ReplacedBinary, Unit};
+use crate::model::{
+    File, Host, Kind, LoadedUnit, Manager, PendingEdit, Process, ReplacedBinary, Unit,
+};
 use crate::observe::inotify::Interest;
 use crate::observe::unit_lookup::{UnitDirectories, UnitLocation};
 
@@ -30,7 +32,7 @@ pub fn look(
     request: &Request,
     manager: Option<&Manager>,
     host: &Host,
-) -> Vec<Unit> {
+) -> (Vec<Unit>, Option<Vec<PendingEdit>>) {
     let usual = USUAL_UNIT_PATH.map(PathBuf::from);
     let unit_path = manager.map_or(&usual[..], |manager| &manager.unit_path);
     for directory in unit_path {
@@ -74,7 +76,8 @@ pub fn look(
             units.push(unit);
         }
     }
-    units
+    let asked = manager.filter(|_| request.wants.pending_edits);
+    (units, asked.map(|manager| pending_edits::look(disk, manager, &directories, &context)))
 }
 
 fn paths_of(location: &UnitLocation) -> impl Iterator<Item = &PathBuf> {

@@ -3,6 +3,7 @@
 pub mod address_missing;
 pub mod certificate_expiry;
 pub mod cgroup_driver_mismatch;
+pub mod edit_set_aside;
 pub mod ip_invalid;
 pub mod kubelet_start_failed;
 pub mod network_not_ready;

@@ -96,7 +96,11 @@ fn loop_of<'a>(
     let recovers_at = container.latest.is_running.then(|| container.latest.created_at + proof);
     let is_over = match recovers_at {
         Some(at) => seen_at >= at,
-        None => !pod.sandbox.ready || seen_at.duration_since(last.finished_at) > LONGEST_WAIT,
+        // A static pod gets a new sandbox. Any other is on its way out.
+        None => {
+            (!pod.sandbox.ready && !pod.is_static)
+                || seen_at.duration_since(last.finished_at) > LONGEST_WAIT
+        }
     };
     let since = backing_off.map_or(first.finished_at, |fact| fact.first.min(first.finished_at));
     (!is_over).then_some(Loop { pod, container, last, since, recovers_at })

@@ -50,7 +50,10 @@ fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         else {
             continue;
         };
-        if subject.running(snapshot).is_none_or(|running| !running.sandbox.ready) {
+        if subject
+            .running(snapshot)
+            .is_none_or(|running| !running.sandbox.ready && running.sandbox.created_at < fact.last)
+        {
             verdicts.is_before(fact.last + RETRIED_WITHIN);
             failures.push((subject.severity(snapshot, config, verdicts), subject, why, fact));
         }

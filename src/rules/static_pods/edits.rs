@@ -20,15 +20,15 @@ pub fn short_key(key: &str) -> &str {
     flag.filter(|flag| flag.starts_with('-')).unwrap_or(key)
 }
 
+pub fn named(change: &KeyChange) -> Change {
+    Change::new(short_key(&change.key), change.old.as_deref(), change.new.as_deref())
+}
+
 /// Names each changed key, and shows the changed lines as a diff.
 pub fn show(finding: &mut Finding, old: &FileCopy, new: &FileCopy) {
     let old_settings = settings::from_manifest(old.content.bytes()).unwrap_or_default();
     for change in between(old, new).unwrap_or_default() {
-        finding.changes.push(Change::new(
-            short_key(&change.key),
-            change.old.as_deref(),
-            change.new.as_deref(),
-        ));
+        finding.changes.push(named(&change));
         if let Some(setting) = old_settings.get(&change.key) {
             finding.note("diff", format!("-{}", masked_line(&old.content.text(), setting.line)));
         }

@@ -50,7 +50,11 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         let is_old =
             running.is_some_and(|running| edits::is_current(snapshot, pod, running) == Some(false));
         let has_ended = pod.restart_policy != RestartPolicy::Always;
-        if !is_old && running.is_some_and(|running| running.sandbox.ready || has_ended) {
+        if !is_old
+            && running.is_some_and(|running| {
+                running.sandbox.ready || running.runs_something() || has_ended
+            })
+        {
             continue;
         }
         let still_runs = running.is_some_and(RuntimePod::runs_something);
@@ -61,7 +65,9 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             .flat_map(|running| &running.containers)
             .filter_map(|container| container.latest.exit.as_ref());
         // A sandbox that has just died is about to be made again.
-        let stopped_at = stopped_at.map(|exit| exit.finished_at).max().filter(|_| !is_old);
+        let made_at = running.map(|running| running.sandbox.created_at);
+        let stopped_at =
+            stopped_at.map(|exit| exit.finished_at).max().max(made_at).filter(|_| !is_old);
         let asked_at = manifest.file.changed_at.max(stopped_at).unwrap_or_default().max(started_at);
         let due = asked_at
             + TIME_TO_ACT

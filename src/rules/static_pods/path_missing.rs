@@ -1,8 +1,8 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::expected;
 use crate::config::Config;
-use crate::model::{File, FileCopy, Kind, Kubelet, Severity, Snapshot};
+use crate::model::{File, FileCopy, Kind, Kubelet, PodName, Severity, Snapshot};
 use crate::rules::words::listed;
 use crate::rules::{Family, Rule, Verdicts};
 
@@ -42,17 +42,9 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         return;
     }
     let expected = expected::undefined(snapshot, config);
-    let has_expected = |found: &[_]| expected.iter().any(|expected| found.contains(&expected.pod));
     let path = pods.path.as_ref().filter(|_| pods.setting.is_some());
-    // Beside a path that is in order, only the node's own pods count. People keep spare manifests.
     let is_deliberate = path.is_some_and(|path| !is_default(&path.path));
-    let is_lost = is_deliberate && path.is_some_and(File::is_missing);
-    let is_default_place = |place: &Path| is_deliberate && is_default(place);
-    let elsewhere: Vec<_> = pods
-        .elsewhere
-        .iter()
-        .filter(|(place, found)| is_lost || has_expected(found) || is_default_place(place))
-        .collect();
+    let elsewhere = likely_places(snapshot, config);
 
     let has_moved = path.map(|path| &path.path) != snapshot.history.static_pod_path.as_ref();
     let was_file =
@@ -123,4 +115,20 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     {
         finding.caused_by(&["unit-needs-restart"], kubelet.subject());
     }
+}
+
+/// Where the manifests probably are. People keep spare manifests, so beside a path that is in
+/// order only the node's own pods count.
+pub fn likely_places<'a>(
+    snapshot: &'a Snapshot,
+    config: &Config,
+) -> Vec<(&'a PathBuf, &'a Vec<PodName>)> {
+    let (pods, expected) = (&snapshot.static_pods, expected::undefined(snapshot, config));
+    let chosen =
+        pods.path.as_ref().filter(|path| pods.setting.is_some() && !is_default(&path.path));
+    let is_likely = |(place, found): &(&PathBuf, &Vec<PodName>)| {
+        chosen.is_some_and(|path| path.is_missing() || is_default(place))
+            || expected.iter().any(|expected| found.contains(&expected.pod))
+    };
+    pods.elsewhere.iter().filter(is_likely).collect()
 }

@@ -37,6 +37,8 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
         if differences.is_empty() {
             continue;
         }
+        // The cure is a reload, which takes on every other edit too.
+        verdicts.wants.pending_edits |= unit.watched;
         let is_running = unit.details().is_some_and(|details| details.main_pid.is_some());
         let verb = if is_running { "runs" } else { "would start" };
         let summary = format!("{} {verb} with settings that are no longer on disk", unit.name);

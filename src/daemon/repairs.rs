@@ -1,0 +1,227 @@
+//! Decides when the daemon repairs, and runs each repair on a thread of its own, one at a time.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::{Notify, oneshot};
+
+use super::control::Caller;
+use super::machine::{Job, Live};
+use super::monitor::Monitor;
+use crate::config::RemediationMode;
+use crate::model::{Entry, Hold, Ledger, Outcome, Proposal, Reason};
+use crate::repair::pauses::{self, Answer, Order};
+use crate::repair::{budget, guards};
+use crate::report::{HeldRepair, RemediationStatus};
+use crate::state::ledger::LedgerFile;
+
+/// How long a ledger that could not be written is left alone.
+const RETRY_LEDGER: SignedDuration = SignedDuration::from_secs(30);
+
+const NO_LEDGER: &str = "the state directory cannot be used, so nothing can be recorded";
+
+struct Running {
+    outcome: oneshot::Receiver<anyhow::Result<Entry>>,
+    caller: Option<Caller>,
+}
+
+pub struct Repairs {
+    ledger: Option<Arc<LedgerFile>>,
+    running: Option<Running>,
+    held: Vec<HeldRepair>,
+    ledger_fault: Option<Hold>,
+}
+
+impl Repairs {
+    pub fn new(ledger: Option<Arc<LedgerFile>>) -> Self {
+        Self { ledger, running: None, held: Vec::new(), ledger_fault: None }
+    }
+
+    pub fn current_ledger(&self) -> Arc<Ledger> {
+        self.ledger.as_ref().map(|ledger| ledger.get()).unwrap_or_default()
+    }
+
+    /// Starts the next repair that is due. Returns when to consider them again.
+    pub fn consider(&mut self, monitor: &Monitor) -> Option<Timestamp> {
+        let (mode, now) = (monitor.config.remediation.mode, monitor.snapshot().now);
+        self.ledger_fault.take_if(|fault| fault.until <= Some(now));
+        let mut proposals =
+            if mode == RemediationMode::Off { Vec::new() } else { monitor.proposals() };
+        let unfinished = monitor.ledger.unfinished();
+        proposals.retain(|proposal| {
+            unfinished.is_none_or(|entry| entry.subject != proposal.repair.subject)
+        });
+        proposals.iter_mut().for_each(|proposal| proposal.holds.extend(self.ledger_fault.clone()));
+        self.announce_holds(&proposals);
+
+        let mut holds: Vec<Hold> =
+            proposals.iter().filter_map(|proposal| proposal.holds.first().cloned()).collect();
+        let due = proposals.into_iter().find(|proposal| {
+            proposal.holds.is_empty()
+                && (mode == RemediationMode::Auto || !is_recorded(&monitor.ledger, proposal))
+        });
+        match (unfinished, due) {
+            _ if self.running.is_some() => {}
+            (Some(entry), _) => {
+                let waits = guards::on_the_node(&monitor.situation())
+                    .into_iter()
+                    .filter(|hold| entry.automatic || hold.binds_people);
+                holds = waits.chain(self.ledger_fault.clone()).collect();
+                if holds.is_empty() {
+                    self.start(monitor, Job::Interrupted, None);
+                }
+            }
+            (None, Some(proposal)) if mode == RemediationMode::Auto => {
+                self.start(monitor, Job::Automatic(Box::new(proposal.repair)), None)
+            }
+            (None, Some(proposal)) => self.record_dry_run(proposal, now),
+            (None, None) => {}
+        }
+        let pauses = monitor.ledger.active_pauses(now).map(|pause| pause.until);
+        holds.iter().filter_map(|hold| hold.until).chain(pauses).min()
+    }
+
+    fn announce_holds(&mut self, proposals: &[Proposal]) {
+        let held: Vec<_> = proposals.iter().filter_map(HeldRepair::of).collect();
+        for repair in held.iter().filter(|repair| repair.reason != Reason::Settling) {
+            let is_known = |known: &HeldRepair| {
+                (known.action, &known.subject, known.reason)
+                    == (repair.action, &repair.subject, repair.reason)
+            };
+            if !self.held.iter().any(is_known) {
+                let HeldRepair { action, subject, reason, text, .. } = repair;
+                log::info!(event = "held", action:% = action, subject = &**subject, reason:% = reason; "held {action} of {subject}: {text}");
+            }
+        }
+        self.held = held;
+    }
+
+    pub fn start(&mut self, monitor: &Monitor, job: Job, caller: Option<Caller>) {
+        let refusal = match &self.ledger {
+            _ if self.running.is_some() => {
+                "another repair is under way; `nodemend status` shows it"
+            }
+            Some(_) if matches!(job, Job::Manual(_)) && monitor.ledger.unfinished().is_some() => {
+                "an interrupted repair has to end first; `nodemend status` shows it"
+            }
+            None => NO_LEDGER,
+            Some(ledger) => {
+                let mut machine =
+                    Live::new(Arc::clone(&monitor.config), Arc::clone(ledger), monitor.memory());
+                let work = move || {
+                    tokio::runtime::Builder::new_current_thread()
+                        .enable_all()
+                        .build()?
+                        .block_on(machine.run(job))
+                };
+                return self.spawn(work, caller);
+            }
+        };
+        caller.into_iter().for_each(|caller| caller.reply(Err::<(), _>(refusal.to_owned())));
+    }
+
+    /// Answers once the pause or the resume is on disk.
+    pub fn obey(&self, order: Order, monitor: &Monitor, caller: Caller, changed: Arc<Notify>) {
+        let Some(file) = self.ledger.clone() else {
+            return caller.reply(Err::<(), _>(NO_LEDGER.to_owned()));
+        };
+        let config = Arc::clone(&monitor.config);
+        tokio::task::spawn_blocking(move || {
+            let answer = file.change(false, |ledger| {
+                pauses::apply(ledger, &order, &config.remediation, Timestamp::now())
+            });
+            match (&order, &answer) {
+                (Order::Pause { name, reason, length }, Ok(_)) => {
+                    log::info!(event = "paused"; "paused for {length} as \"{name}\": {reason}")
+                }
+                (_, Ok(answer)) if answer.refilled => {
+                    log::info!(event = "resumed"; "the repair budget was refilled")
+                }
+                (_, Ok(Answer { lifted: Some(name), .. })) => {
+                    log::info!(event = "resumed"; "the pause \"{name}\" was lifted")
+                }
+                _ => {}
+            }
+            changed.notify_one();
+            caller.reply(answer.map_err(|error| format!("{error:#}")));
+        });
+    }
+
+    fn record_dry_run(&mut self, proposal: Proposal, now: Timestamp) {
+        let Some(file) = self.ledger.clone() else { return };
+        let record = move |ledger: &mut Ledger| {
+            let mut entry = Entry::new(ledger.next_id(), &proposal.repair, true, now);
+            entry.end(Outcome::DryRun, "nothing was changed", now);
+            ledger.record(&entry);
+            Ok(entry)
+        };
+        self.spawn(move || file.change(false, record), None);
+    }
+
+    fn spawn(
+        &mut self,
+        work: impl FnOnce() -> anyhow::Result<Entry> + Send + 'static,
+        caller: Option<Caller>,
+    ) {
+        let (done, outcome) = oneshot::channel();
+        // If there is no thread to be had, the dropped sender says so.
+        let _ = std::thread::Builder::new()
+            .name("repair".to_owned())
+            .spawn(move || drop(done.send(work())));
+        self.running = Some(Running { outcome, caller });
+    }
+
+    /// Waits for the running repair to end. Dropping the future loses nothing.
+    pub async fn ended(&mut self) -> Option<Entry> {
+        let Some(running) = &mut self.running else { return std::future::pending().await };
+        let outcome = (&mut running.outcome)
+            .await
+            .unwrap_or_else(|_| Err(anyhow::anyhow!("the repair's thread ended early")));
+        let outcome = outcome.map_err(|error| format!("{error:#}"));
+        let caller = self.running.take().and_then(|running| running.caller);
+        match &outcome {
+            Ok(entry) => announce(entry),
+            Err(why) if caller.is_none() => {
+                log::error!(event = "held", reason = "ledger"; "{why}");
+                self.ledger_fault =
+                    Some(Hold::new(Reason::Ledger, why).until(Timestamp::now() + RETRY_LEDGER));
+            }
+            Err(_) => {}
+        }
+        caller.into_iter().for_each(|caller| caller.reply(outcome.clone()));
+        outcome.ok()
+    }
+
+    pub fn status(&self, monitor: &Monitor) -> RemediationStatus {
+        let (ledger, settings) = (self.current_ledger(), &monitor.config.remediation);
+        RemediationStatus {
+            mode: settings.mode,
+            disabled: monitor.snapshot().host.repairs_are_disabled,
+            pauses: ledger.active_pauses(Timestamp::now()).cloned().collect(),
+            budget_spent: budget::spent(&ledger, settings),
+            running: ledger.unfinished().map(Entry::public),
+            is_working: self.running.is_some(),
+            held: self.held.clone(),
+        }
+    }
+}
+
+/// In a dry run the fault stays, and one record of it is enough.
+fn is_recorded(ledger: &Ledger, proposal: &Proposal) -> bool {
+    let last = ledger.entries.iter().rfind(|entry| entry.subject == proposal.repair.subject);
+    last.is_some_and(|entry| {
+        entry.outcome == Outcome::DryRun
+            && entry.fingerprint == proposal.repair.fingerprint
+            && entry.started_at >= proposal.since
+    })
+}
+
+fn announce(entry: &Entry) {
+    let level = if matches!(entry.outcome, Outcome::Failed | Outcome::Undone) {
+        log::Level::Error
+    } else {
+        log::Level::Info
+    };
+    let Entry { id, action, subject, outcome, summary, detail, .. } = entry;
+    log::log!(level, event = "repaired", action:% = action, subject = &**subject, outcome:% = outcome, repair = *id; "repair {id} {outcome}: {summary} ({detail})");
+}

@@ -1,0 +1,180 @@
+//! The record of repairs and pauses. This is stored: see docs/state.md.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::repair::write_name;
+use super::{Action, Change, Masked, Repair};
+
+/// Of real repairs, and as many again of those that changed nothing.
+const MOST_ENTRIES: usize = 200;
+pub const DEFAULT_PAUSE: &str = "default";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// Oldest first.
+    pub entries: Vec<Entry>,
+    pub pauses: Vec<Pause>,
+    /// Entries up to this one no longer count against the budget.
+    pub refilled_after: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub name: Masked,
+    pub reason: Masked,
+    pub since: Timestamp,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Running,
+    Succeeded,
+    /// The fault is still there.
+    Failed,
+    /// It did not work, and the node is as it was before.
+    Undone,
+    /// The node changed under it, so it stopped.
+    Abandoned,
+    DryRun,
+}
+
+impl Outcome {
+    pub const FINAL: [Self; 5] =
+        [Self::Succeeded, Self::Failed, Self::Undone, Self::Abandoned, Self::DryRun];
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_name(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: u64,
+    pub action: Action,
+    pub subject: Masked,
+    pub rule: String,
+    pub summary: Masked,
+    pub automatic: bool,
+    pub started_at: Timestamp,
+    /// When the subject became healthy and stayed so.
+    pub healthy_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub outcome: Outcome,
+    pub detail: Masked,
+    pub steps: Vec<Masked>,
+    pub changes: Vec<Change>,
+    pub kept: Vec<Kept>,
+    pub fingerprint: String,
+    /// Whether it got as far as its first step.
+    pub acted: bool,
+    /// What is needed to go on after a crash. It holds whole files, so no output shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<Work>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Work {
+    pub repair: Repair,
+    pub phase: Phase,
+}
+
+/// Recorded before the work that it names begins.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    Intent,
+    Acting(usize),
+    Verifying,
+    Unsticking,
+    VerifyingUnstuck,
+    Undoing(usize),
+    VerifyingUndo,
+}
+
+/// What a repair replaced, as a plain file in the state directory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kept {
+    pub path: PathBuf,
+    pub original: PathBuf,
+    /// The digest of what took its place, if anything did.
+    pub replaced_by: Option<String>,
+}
+
+impl Entry {
+    pub fn new(id: u64, repair: &Repair, automatic: bool, now: Timestamp) -> Self {
+        Self {
+            id,
+            action: repair.action,
+            subject: repair.subject.clone(),
+            rule: repair.finding.rule.clone(),
+            summary: repair.summary.clone(),
+            automatic,
+            started_at: now,
+            healthy_at: None,
+            ended_at: None,
+            outcome: Outcome::Running,
+            detail: Masked::default(),
+            steps: repair.steps.iter().map(|step| step.to_string().into()).collect(),
+            changes: repair.changes.clone(),
+            kept: Vec::new(),
+            fingerprint: repair.fingerprint.clone(),
+            acted: false,
+            work: Some(Work { repair: repair.clone(), phase: Phase::Intent }),
+        }
+    }
+
+    pub fn end(&mut self, outcome: Outcome, detail: impl Into<Masked>, now: Timestamp) {
+        (self.outcome, self.detail, self.ended_at, self.work) =
+            (outcome, detail.into(), Some(now), None);
+    }
+
+    /// As it may be shown.
+    pub fn public(&self) -> Self {
+        Self { work: None, ..self.clone() }
+    }
+}
+
+impl Ledger {
+    pub fn next_id(&self) -> u64 {
+        self.entries.last().map_or(0, |entry| entry.id).max(self.refilled_after) + 1
+    }
+
+    /// Adds an entry, or brings the one with its id up to date.
+    pub fn record(&mut self, entry: &Entry) {
+        match self.entries.iter_mut().find(|known| known.id == entry.id) {
+            Some(known) => known.clone_from(entry),
+            None => self.entries.push(entry.clone()),
+        }
+        let alike =
+            || (0..self.entries.len()).filter(|&index| self.entries[index].acted == entry.acted);
+        if let Some(oldest) = alike().next().filter(|_| alike().count() > MOST_ENTRIES) {
+            self.entries.remove(oldest);
+        }
+    }
+
+    pub fn unfinished(&self) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.work.is_some())
+    }
+
+    pub fn active_pauses(&self, now: Timestamp) -> impl Iterator<Item = &Pause> {
+        self.pauses.iter().filter(move |pause| pause.until > now)
+    }
+
+    /// The finished repairs that kept a file.
+    pub fn keepers(&self) -> Vec<Entry> {
+        self.entries
+            .iter()
+            .filter(|entry| entry.work.is_none() && !entry.kept.is_empty())
+            .cloned()
+            .collect()
+    }
+}

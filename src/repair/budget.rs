@@ -1,0 +1,129 @@
+//! How often nodemend may act: a cooldown that backs off, and a budget per subject and per node.
+
+use jiff::Timestamp;
+
+use crate::config::Remediation;
+use crate::model::{Action, Entry, Hold, Ledger, Masked, Outcome, Reason, Repair};
+use crate::rules::words::count;
+
+/// After this many attempts that came to nothing, the next would too.
+const MOST_ABANDONED: usize = 3;
+const MOST_DOUBLINGS: usize = 10;
+
+fn charged(ledger: &Ledger) -> impl Iterator<Item = &Entry> {
+    ledger
+        .entries
+        .iter()
+        .filter(|entry| entry.automatic && entry.acted && entry.id > ledger.refilled_after)
+}
+
+/// Whether `budget` repairs have ever fallen within one period. Time alone does not undo that.
+fn is_spent<'a>(
+    entries: impl Iterator<Item = &'a Entry>,
+    budget: usize,
+    settings: &Remediation,
+) -> bool {
+    let times: Vec<Timestamp> = entries.map(|entry| entry.started_at).collect();
+    budget == 0
+        || times
+            .windows(budget)
+            .any(|run| run[budget - 1].duration_since(run[0]) < settings.budget_period.0)
+}
+
+/// Whose budget is spent: `node`, and each such subject.
+pub fn spent(ledger: &Ledger, settings: &Remediation) -> Vec<Masked> {
+    let mut subjects: Vec<_> = charged(ledger).map(|entry| entry.subject.clone()).collect();
+    subjects.sort();
+    subjects.dedup();
+    subjects.retain(|subject| {
+        is_spent(
+            charged(ledger).filter(|entry| entry.subject == *subject),
+            settings.budget_per_subject,
+            settings,
+        )
+    });
+    let node = is_spent(charged(ledger), settings.budget_per_node, settings).then(|| "node".into());
+    node.into_iter().chain(subjects).collect()
+}
+
+pub fn holds(
+    repair: &Repair,
+    ledger: &Ledger,
+    settings: &Remediation,
+    now: Timestamp,
+) -> Vec<Hold> {
+    let mut holds = Vec::from_iter(fought(repair, ledger));
+    let own = || charged(ledger).filter(|entry| entry.subject == repair.subject);
+    let budgets = [
+        (
+            "this node",
+            settings.budget_per_node,
+            is_spent(charged(ledger), settings.budget_per_node, settings),
+        ),
+        (
+            &*repair.subject,
+            settings.budget_per_subject,
+            is_spent(own(), settings.budget_per_subject, settings),
+        ),
+    ];
+    if let Some((whose, budget, _)) = budgets.into_iter().find(|(.., is_spent)| *is_spent) {
+        let (repairs, period) = (count(budget, "repair"), settings.budget_period);
+        holds.push(Hold::new(
+            Reason::Budget,
+            format!(
+                "{whose} has had its {repairs} in {period}; `nodemend resume --budget` allows more"
+            ),
+        ));
+    }
+
+    let attempts = ledger
+        .entries
+        .iter()
+        .filter(|entry| entry.subject == repair.subject && entry.outcome != Outcome::DryRun);
+    let attempts: Vec<_> = attempts
+        .filter(|entry| {
+            entry.id > ledger.refilled_after
+                && now.duration_since(entry.started_at) < settings.budget_period.0
+        })
+        .collect();
+    if let Some(last) = attempts.last() {
+        let wait =
+            settings.cooldown.0.saturating_mul(1 << (attempts.len() - 1).min(MOST_DOUBLINGS));
+        let until = last.ended_at.unwrap_or(now).checked_add(wait).unwrap_or(Timestamp::MAX);
+        if until > now {
+            holds.push(
+                Hold::new(Reason::Cooldown, format!("repair {} was of the same subject", last.id))
+                    .until(until),
+            );
+        }
+    }
+    holds
+}
+
+/// The same change is never fought twice. A restart that worked took an edit on, and fought nothing.
+fn fought(repair: &Repair, ledger: &Ledger) -> Option<Hold> {
+    let same = || {
+        ledger.entries.iter().rev().filter(|entry| {
+            entry.fingerprint == repair.fingerprint && entry.outcome != Outcome::DryRun
+        })
+    };
+    let only_took_it_on = |entry: &&Entry| {
+        entry.action == Action::RestartUnit
+            && matches!(entry.outcome, Outcome::Succeeded | Outcome::Abandoned)
+    };
+    if let Some(entry) = same().find(|entry| entry.acted && !only_took_it_on(entry)) {
+        let text = format!(
+            "repair {} ({}) was of this very change, and it is back; something keeps making it",
+            entry.id, entry.outcome
+        );
+        return Some(Hold::new(Reason::Fought, text));
+    }
+    let abandoned: Vec<_> = same()
+        .take_while(|entry| entry.outcome == Outcome::Abandoned && entry.id > ledger.refilled_after)
+        .collect();
+    let last = abandoned.first().filter(|_| abandoned.len() >= MOST_ABANDONED)?;
+    Some(Hold::new(
+        Reason::Fought,
+        format!("{MOST_ABANDONED} attempts came to nothing; the last because {}", last.detail),
+    ))
+}

@@ -1,0 +1,12 @@
+//! Repairs. Planning, the guards and the health checks are pure, and one executor acts.
+
+pub mod budget;
+mod classify;
+pub mod execute;
+pub mod files;
+pub mod guards;
+pub mod health;
+pub mod pauses;
+mod plan;
+
+pub use plan::{Situation, is_stopped, plan, restart_risks};

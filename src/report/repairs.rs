@@ -1,0 +1,194 @@
+//! Plans, holds and the ledger, for people and for programs.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use similar::{ChangeTag, TextDiff};
+
+use super::text::change_line;
+use crate::config::RemediationMode;
+use crate::model::{Action, Change, Entry, Hold, Masked, Pause, Proposal, Reason, Step};
+use crate::rules::static_pods::masked_line;
+use crate::rules::words::listed;
+
+/// A longer diff is cut.
+const MOST_DIFF_LINES: usize = 200;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RemediationStatus {
+    pub mode: RemediationMode,
+    pub disabled: bool,
+    pub pauses: Vec<Pause>,
+    /// `node`, and each subject whose budget is spent.
+    pub budget_spent: Vec<Masked>,
+    /// The repair that has begun and not ended.
+    pub running: Option<Entry>,
+    /// False while that is an interrupted one that waits to go on.
+    pub is_working: bool,
+    pub held: Vec<HeldRepair>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldRepair {
+    pub action: Action,
+    pub subject: Masked,
+    pub reason: Reason,
+    pub text: Masked,
+    pub until: Option<Timestamp>,
+}
+
+impl HeldRepair {
+    pub fn of(proposal: &Proposal) -> Option<Self> {
+        let Hold { reason, text, until, .. } = proposal.holds.first()?.clone();
+        Some(Self {
+            action: proposal.repair.action,
+            subject: proposal.repair.subject.clone(),
+            reason,
+            text,
+            until,
+        })
+    }
+}
+
+pub fn pause_line(pause: &Pause) -> String {
+    format!("\"{}\" until {:.0}: {}", pause.name, pause.until, pause.reason)
+}
+
+pub fn budget_line(spent: &[Masked]) -> Option<String> {
+    (!spent.is_empty()).then(|| {
+        format!(
+            "the budget is spent for {}; `nodemend resume --budget` allows more repairs",
+            listed(spent)
+        )
+    })
+}
+
+impl RemediationStatus {
+    /// Labels and their texts.
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
+        let disabled = if self.disabled { ", but /etc/nodemend/disable exists" } else { "" };
+        let mut rows = vec![("repairs", format!("{}{disabled}", self.mode.name()))];
+        rows.extend(self.pauses.iter().map(|pause| ("paused", pause_line(pause))));
+        rows.extend(budget_line(&self.budget_spent).map(|line| ("stopped", line)));
+        rows.extend(
+            self.running
+                .iter()
+                .map(|entry| ("under way", format!("repair {}: {}", entry.id, entry.summary))),
+        );
+        rows.extend(self.held.iter().map(|held| {
+            let until =
+                held.until.filter(|_| matches!(held.reason, Reason::Settling | Reason::Cooldown));
+            let until = until.map_or(String::new(), |until| format!(", until {until:.0}"));
+            (
+                "held",
+                format!(
+                    "{} of {} ({}{until}): {}",
+                    held.action, held.subject, held.reason, held.text
+                ),
+            )
+        }));
+        rows
+    }
+}
+
+/// A proposal as `nodemend repair` shows it.
+#[derive(Serialize)]
+pub struct Planned {
+    action: Action,
+    subject: Masked,
+    rule: String,
+    summary: Masked,
+    changes: Vec<Change>,
+    steps: Vec<Masked>,
+    diff: Vec<Masked>,
+    undo: Vec<Masked>,
+    /// Why it is not automatic, and anything else to know first.
+    warnings: Vec<Masked>,
+    /// Why it cannot be done at all.
+    refused: Option<Masked>,
+}
+
+impl Planned {
+    pub fn of(proposal: &Proposal) -> Self {
+        let repair = &proposal.repair;
+        let described = |steps: &[Step]| steps.iter().map(|step| step.to_string().into()).collect();
+        let concerns_people = |hold: &&Hold| {
+            !hold.binds_people
+                && !matches!(
+                    hold.reason,
+                    Reason::Settling | Reason::Cooldown | Reason::Window | Reason::NotAllowed
+                )
+        };
+        let warnings = proposal
+            .holds
+            .iter()
+            .filter(concerns_people)
+            .map(|hold| format!("not automatic: {}", hold.text).into());
+        Self {
+            action: repair.action,
+            subject: repair.subject.clone(),
+            rule: repair.finding.rule.clone(),
+            summary: repair.summary.clone(),
+            changes: repair.changes.clone(),
+            steps: described(&repair.steps),
+            diff: repair.steps.iter().flat_map(diff_of).take(MOST_DIFF_LINES).collect(),
+            undo: described(&repair.undo),
+            warnings: proposal.cautions.iter().cloned().chain(warnings).collect(),
+            refused: proposal.obstacle().map(|hold| hold.text.clone()),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let mut out = format!("{}: {}\n", self.action, self.summary);
+        let mut rows = |label: &str, texts: &mut dyn Iterator<Item = String>| {
+            texts.for_each(|text| _ = writeln!(out, "  {label:9}{text}"))
+        };
+        rows("change", &mut self.changes.iter().map(change_line));
+        rows("step", &mut self.steps.iter().map(ToString::to_string));
+        rows("", &mut self.diff.iter().map(ToString::to_string));
+        rows("on harm", &mut Some(listed(&self.undo)).filter(|undo| !undo.is_empty()).into_iter());
+        rows("warning", &mut self.warnings.iter().map(ToString::to_string));
+        rows("refused", &mut self.refused.iter().map(ToString::to_string));
+        out
+    }
+}
+
+/// The changed lines of a file that is replaced, with two lines around them.
+fn diff_of(step: &Step) -> Vec<Masked> {
+    let Step::Replace { old: Some(old), new: Some(new), .. } = step else { return Vec::new() };
+    let (old, new) = (old.text(), new.content.text());
+    let diff = TextDiff::from_lines(&*old, &*new);
+    let operations = diff.grouped_ops(2).into_iter().flatten();
+    let lines = operations.flat_map(|operation| diff.iter_changes(&operation)).filter_map(|line| {
+        let (sign, text, index) = match line.tag() {
+            ChangeTag::Delete => ('-', &old, line.old_index()?),
+            ChangeTag::Insert => ('+', &new, line.new_index()?),
+            ChangeTag::Equal => (' ', &new, line.new_index()?),
+        };
+        Some(format!("{sign}{}", masked_line(text, index + 1)).into())
+    });
+    lines.take(MOST_DIFF_LINES).collect()
+}
+
+pub fn entry_text(entry: &Entry) -> String {
+    let by = if entry.automatic { "automatic" } else { "by hand" };
+    let mut out = format!(
+        "repair {} {}: {}\n  started  {:.0}, {by}, for {}\n",
+        entry.id, entry.outcome, entry.summary, entry.started_at, entry.rule
+    );
+    let rows = entry.changes.iter().map(|change| ("change", change_line(change)));
+    let rows = rows.chain(entry.steps.iter().map(|step| ("step", step.to_string())));
+    let rows = rows.chain(
+        entry
+            .kept
+            .iter()
+            .map(|kept| ("kept", Masked::new(kept.path.to_string_lossy()).to_string())),
+    );
+    for (label, text) in
+        rows.chain([("result", entry.detail.to_string())]).filter(|(_, text)| !text.is_empty())
+    {
+        let _ = writeln!(out, "  {label:9}{text}");
+    }
+    out
+}
