@@ -3,7 +3,7 @@
 use crate::support::agent::{KUBELET_CONFIG, MANIFESTS};
 use crate::support::node::{IMAGE, Node};
 
-pub const QUICK: &str = "static_pods.known_good_after = '3s'\npods.start_grace = '0s'\n";
+const QUICK: &str = "static_pods.known_good_after = '3s'\npods.start_grace = '0s'\n";
 
 /// A control plane whose controller manager takes the lease at once, so that it fails sooner.
 pub fn proven_control_plane(config: &str) -> Node {
@@ -12,7 +12,7 @@ pub fn proven_control_plane(config: &str) -> Node {
     node.until(
         "kubectl get node -o jsonpath='{..podCIDR}' | grep 10.244; pgrep -f 'leader-elec[t]=false'",
     );
-    let node = node.with_daemon(&format!("{QUICK}{config}"));
+    let node = node.with_daemon(config);
     for pod in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
         node.known_good(pod);
     }
@@ -72,7 +72,7 @@ fn a_node_starts_joins_restarts_and_resets_without_an_alarm() {
 
 #[test]
 fn incident_c_and_other_edits_of_the_control_plane() {
-    let node = proven_control_plane("");
+    let node = proven_control_plane(QUICK);
     let manifest = format!("{MANIFESTS}/kube-controller-manager.yaml");
     node.sh(&format!(
         "sed -i 's|cluster-cidr=10.244.0.0/16|cluster-cidr=172.27.0.0/16|' {manifest}"
@@ -116,7 +116,7 @@ fn incident_c_and_other_edits_of_the_control_plane() {
 
 #[test]
 fn with_etcd_down_the_api_server_is_a_symptom() {
-    let node = proven_control_plane("");
+    let node = proven_control_plane(QUICK);
     let etcd = format!("{MANIFESTS}/etcd.yaml");
     node.sh(&format!("cp {etcd} /root/; sed -i '/--data-dir/i\\    - --no-such-flag' {etcd}"));
     node.until("! pgrep -x etcd");
@@ -137,7 +137,7 @@ fn with_etcd_down_the_api_server_is_a_symptom() {
 
 #[test]
 fn a_reverted_api_server_manifest_that_kubelet_does_not_apply() {
-    let node = proven_control_plane("");
+    let node = proven_control_plane(QUICK);
     let manifest = format!("{MANIFESTS}/kube-apiserver.yaml");
     node.sh(&format!(
         "cp {manifest} /root/; sed -i '/--allow-privileged/i\\    - --no-such-flag=1' {manifest}"

@@ -2,4 +2,5 @@
 
 pub mod agent;
 pub mod node;
+pub mod repairs;
 pub mod wait;
