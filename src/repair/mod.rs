@@ -8,5 +8,7 @@ pub mod guards;
 pub mod health;
 pub mod pauses;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 pub use plan::{Situation, is_stopped, plan, restart_risks};

@@ -1,0 +1,2 @@
+mod interruptions;
+mod random_histories;
