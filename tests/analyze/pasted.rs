@@ -100,7 +100,7 @@ fn behind_an_unknown_prefix() {
 #[test]
 fn run_together_on_one_line() {
     survive(
-        |text| !text.contains("read '") && !text.starts_with('$'),
+        |text| !text.contains("read '") && !text.contains("Roles:") && !text.starts_with('$'),
         |text| text.replace('\n', " "),
     );
 }

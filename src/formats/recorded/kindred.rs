@@ -11,6 +11,7 @@ pub const LITERALS: &[&str] = &[
     "RunPodSandbox from runtime",
     "} failed, error",
     "\\\" failed, error",
+    "Node became not ready",
     "Unable to update cni config",
     "No CNI configuration file in",
     "container runtime is not running",
@@ -119,7 +120,22 @@ fn manifest(line: &LogLine) -> Option<Message> {
     as_logged(&format!("Can't process manifest file {path:?}: {error}"))
 }
 
+/// The message of a node's Ready condition has the words that kubelet also logs.
+pub fn not_ready(why: &str) -> Option<Message> {
+    let is_network = why.contains("network not ready") && !why.contains("runtime is down");
+    let start = if is_network {
+        "Container runtime network not ready:"
+    } else {
+        "Skipping pod synchronization -"
+    };
+    as_logged(&format!("{start} {}", why.trim().trim_end_matches(['}', '"'])))
+}
+
 fn node(line: &LogLine, body: &str) -> Option<Message> {
+    if line.message.starts_with("Node became not ready") {
+        let message = after(body, "KubeletNotReady")?;
+        return not_ready(after(message, "essage")?.trim_start_matches([':', '"']));
+    }
     if let Some(why) = detail(line, &["Unable to update cni config"]) {
         return Some(Message::NetworkNotReady { why: steady(why) });
     }

@@ -257,13 +257,9 @@ impl Description {
     }
 }
 
-/// A node's Ready condition holds the words that kubelet also logs.
 fn readiness(condition: &str) -> Option<Clue> {
-    let Some(why) = after(condition, "KubeletNotReady") else { return Some(Clue::NodeReady) };
-    let start = if why.contains("network not ready") && !why.contains("runtime is down") {
-        "Container runtime network not ready:"
-    } else {
-        "Skipping pod synchronization -"
-    };
-    messages::recognise(&format!("{start} {}", why.trim())).map(Clue::Said)
+    match after(condition, "KubeletNotReady") {
+        Some(why) => super::kindred::not_ready(why).map(Clue::Said),
+        None => Some(Clue::NodeReady),
+    }
 }

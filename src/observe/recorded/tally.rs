@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use crate::formats::recorded::{Clue, Sighting, Sink, Speaker, When};
 
 /// Different clues about pods, and about anything at all. The room between is the node's own.
-const MOST_OF_PODS: usize = 3000;
-const MOST_CLUES: usize = 4000;
+const MOST_OF_PODS: usize = 1500;
+const MOST_CLUES: usize = 2500;
 const MOST_ROUTINE: usize = 1000;
 const MOST_SPEAKERS: usize = 20_000;
 /// More than is ever shown, so that a secret is still whole when it is masked.
