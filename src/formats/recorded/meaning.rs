@@ -1,5 +1,7 @@
 //! Reads whole records, minding what the lines before them said about whose they are.
 
+mod printed;
+
 use std::collections::HashMap;
 
 use jiff::Timestamp;
@@ -7,14 +9,13 @@ use jiff::Timestamp;
 use super::containers::{self, Table};
 use super::journal::Entry;
 use super::kubectl::{self, Description};
-use super::systemd::{self, Row, Status};
+use super::systemd::{self, Status};
 use super::time::Stamp;
 use super::{
     Calendar, Clue, Container, Place, Sighting, Sink, Speaker, header, kindred, literals, programs,
     split,
 };
 use crate::formats::log_line::{self, Form};
-use crate::formats::messages::Message;
 use crate::formats::messages::text::steady;
 use crate::formats::{bounded, container_log};
 
@@ -310,81 +311,6 @@ impl<'a> Reader<'a> {
             self.emit(
                 Clue::UnitLastWords { unit: unit.clone(), text: steady(&cause.text) },
                 previous.record(),
-                1,
-            );
-        }
-    }
-
-    /// A line that is no log's: a prompt, a command's output, or prose.
-    fn printed(&mut self, record: Record<'_>) {
-        let text = record.text;
-        if let Some(prompt) = kubectl::prompt(text) {
-            self.end_output(record.line);
-            self.description = Description::default();
-            (self.host, self.namespace) =
-                (prompt.host.map(str::to_owned), prompt.namespace.map(str::to_owned));
-            self.logs_of = prompt.logs_of;
-            if prompt.reloads_systemd && !text.contains("changed on disk") {
-                self.emit(Clue::Reloaded, record, 1);
-            }
-        }
-        if containers::is_heading(text) {
-            self.end_table();
-        }
-        if containers::has_rows(text) {
-            self.table.read(text, record.line);
-            return self.shown(None, record, 1);
-        }
-        if let Some(host) = kubectl::node_without_address(text) {
-            let speaker = Speaker { host: Some(host), program: None };
-            return self.shown(
-                Some(Clue::Said(Message::NoNodeAddress)),
-                Record { speaker, ..record },
-                1,
-            );
-        }
-        for (clue, text) in kubectl::pods(text, self.namespace.as_deref()) {
-            self.shown(clue, Record { text, ..record }, 1);
-        }
-        for text in split::rows(text) {
-            self.row(Record { text: text.trim(), ..record });
-        }
-    }
-
-    fn row(&mut self, mut record: Record<'_>) {
-        let text = record.text;
-        if let Some(event) = kubectl::event(text, &self.description.container.pod) {
-            record.speaker.host = event.host.or(record.speaker.host);
-            return self.shown(event.clue, record, event.repeats);
-        }
-        if let Row::Known(clue) = self.status.read(text) {
-            return self.shown(clue, record, 1);
-        }
-        if let Row::Known(clue) = self.description.read(text) {
-            return self.shown(clue, record, 1);
-        }
-        if let Some(clue) = systemd::recognise(text) {
-            self.shown(Some(clue), record, 1);
-        } else if literals::may_matter(text.as_bytes()) {
-            self.said(record, text, false);
-        }
-    }
-
-    /// A row of a known command's output.
-    fn shown(&mut self, clue: Option<Clue>, record: Record<'_>, repeats: u64) {
-        let host =
-            record.speaker.host.or(self.description.node.as_deref()).or(self.host.as_deref());
-        self.sink.record(Speaker { host, program: None }, None, record.line);
-        if let Some(clue) = clue {
-            self.emit(clue, record, repeats);
-        }
-    }
-
-    fn end_table(&mut self) {
-        for (clue, row) in self.table.finish() {
-            self.emit(
-                clue,
-                Record { speaker: Speaker::default(), at: None, line: row.line, text: &row.text },
                 1,
             );
         }

@@ -3,7 +3,9 @@
 //! A finding has the rule, subject and causes that it would have on the node, as far as the log
 //! gives them. What is over by the end of the log is `info`, as the daemon would have cleared it.
 
+mod crashes;
 mod node;
+mod pod_setup;
 mod pods;
 mod static_pods;
 mod units;
@@ -37,10 +39,10 @@ const READINGS: [(&Rule, Reading); 18] = {
         (&s::path_missing::RULE, static_pods::path_missing),
         (&s::invalid::RULE, static_pods::invalid),
         (&s::not_applied::RULE, static_pods::not_applied),
-        (&p::crash_loop::RULE, pods::crash_loop),
-        (&p::file_missing::RULE, pods::file_missing),
-        (&p::volume_mount_failed::RULE, pods::volume_mount_failed),
-        (&p::sandbox_loop::RULE, pods::sandbox_loop),
+        (&p::crash_loop::RULE, crashes::crash_loop),
+        (&p::file_missing::RULE, crashes::file_missing),
+        (&p::volume_mount_failed::RULE, pod_setup::volume_mount_failed),
+        (&p::sandbox_loop::RULE, pod_setup::sandbox_loop),
         (&n::kubelet_start_failed::RULE, node::kubelet_start_failed),
         (&n::ip_invalid::RULE, node::ip_invalid),
         (&n::address_missing::RULE, node::address_missing),
