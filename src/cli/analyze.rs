@@ -96,7 +96,7 @@ fn from_logs(recorded: Recorded, config: &Config, now: Timestamp) -> Node {
     let snapshot =
         Snapshot { now: last.unwrap_or(now), recorded: Some(recorded), ..Snapshot::default() };
     let findings = track::nest(rules::evaluate(&snapshot, config).findings());
-    let timeline = timeline::of(&snapshot, &findings, Vec::new());
+    let timeline = timeline::of(&snapshot, &findings, &[]);
     Node { name, first, last, bundle: None, timeline, findings, unchecked: Vec::new() }
 }
 

@@ -13,7 +13,7 @@ use super::args::FormatArg;
 use super::output;
 use crate::config::Config;
 use crate::daemon::monitor::{Memory, Monitor};
-use crate::model::Masked;
+use crate::model::{Entry, Ledger, Masked};
 use crate::observe::recent_logs;
 use crate::report::bundle::{self, Writer};
 use crate::report::text::verdict;
@@ -56,8 +56,10 @@ pub async fn run(args: &BundleArgs, config: Config) -> anyhow::Result<u8> {
 async fn pack(monitor: &Monitor) -> anyhow::Result<(Vec<u8>, Vec<Masked>)> {
     let (snapshot, report) = (monitor.snapshot(), monitor.report());
     let mut left_out = Vec::new();
-    let timeline = timeline::of(snapshot, &report.findings, Vec::new());
+    let timeline = timeline::of(snapshot, &report.findings, &monitor.ledger.entries);
     let mut writer = Writer::start(Vec::new(), snapshot, report, timeline)?;
+    let entries = monitor.ledger.entries.iter().map(Entry::public).collect();
+    writer.json("ledger.json", &Ledger { entries, ..Ledger::clone(&monitor.ledger) })?;
     for (name, log) in recent_logs::collect(snapshot, &monitor.config).await {
         match log {
             Ok(text) if text.is_empty() => {}

@@ -2,15 +2,21 @@
 
 use crate::formats::recorded::Clue;
 use crate::model::HappeningKind::{self, Edit, Restart};
-use crate::model::{Finding, Happening, Recorded, Recovery, Snapshot};
+use crate::model::{Entry, Finding, Happening, Recorded, Recovery, Snapshot};
 
 /// Of more than this, the findings and the latest of the rest are kept.
 const MOST: usize = 200;
 
-/// `others` are what the snapshot does not know of, such as repairs.
-pub fn of(snapshot: &Snapshot, findings: &[Finding], others: Vec<Happening>) -> Vec<Happening> {
+pub fn of(snapshot: &Snapshot, findings: &[Finding], repairs: &[Entry]) -> Vec<Happening> {
     let mut timeline = snapshot.recorded.as_ref().map_or_else(|| remembered(snapshot), logged);
-    timeline.extend(others);
+    timeline.extend(repairs.iter().map(|entry| Happening {
+        last: entry.ended_at.unwrap_or(entry.started_at),
+        ..Happening::once(
+            HappeningKind::Repair,
+            entry.started_at,
+            format!("{} ({})", entry.summary, entry.outcome),
+        )
+    }));
     timeline.sort_by_key(|happening| happening.last);
     let mut of_findings: Vec<_> = findings
         .iter()

@@ -34,7 +34,7 @@ fn a_bundle_has_the_findings_of_check_and_no_secrets() {
     };
     node.write("/etc/site.env", "RACK=planted-rack\nNOTE='planted-first\nplanted-second'\nHTTP_PROXY=http://me:planted-password@192.0.2.1:3128\n");
     node.write(&format!("{DROP_INS}/50-site.conf"), drop_in("old"));
-    node.sh("systemctl daemon-reload && systemctl restart kubelet");
+    node.until("nodemend repair --yes || true; nodemend history | grep -q succeeded");
     let key = Command::new("openssl").args(["genrsa", "2048"]).output().expect("openssl").stdout;
     node.write(&format!("{MANIFESTS}/stray.key"), key);
     node.write(
@@ -60,15 +60,17 @@ fn a_bundle_has_the_findings_of_check_and_no_secrets() {
         (&analysed["unchecked"], analysed["nodes"].as_array().unwrap().len()),
         (&checked["unchecked"], 1)
     );
+    let timeline = analysed["nodes"][0]["timeline"].to_string();
     assert!(
-        analysed["nodes"][0]["timeline"].to_string().contains("leaky.yaml was written"),
-        "{analysed:#}"
+        timeline.contains("leaky.yaml was written") && timeline.contains("(succeeded)"),
+        "{timeline}"
     );
 
     let members = node.sh("tar -tzf /root/b.tar.gz");
     for member in [
         "/bundle.json",
         "/snapshot.json",
+        "/ledger.json",
         "/logs/kubelet.service.log",
         "/logs/var/log/pods/",
         "/history/",

@@ -57,11 +57,13 @@ pub fn needs_reload(log: &Log<'_>, verdicts: &mut Verdicts) {
 
 pub fn setting_ignored(log: &Log<'_>, verdicts: &mut Verdicts) {
     let of_watched = |clue: &Clue| match clue {
-Clue::UnitSettingIgnored { unit, .. } if log.config.units.watches(unit) => Some(unit.clone()),
+        Clue::UnitSettingIgnored { unit, .. } if log.config.units.watches(unit) => {
+            Some(unit.clone())
+        }
         _ => None,
     };
     for (unit, fault) in log.faults(of_watched) {
-let unit = &unit;
+        let unit = &unit;
         let Clue::UnitSettingIgnored { place, why, .. } = &fault.latest().clue else { continue };
         // Vendors write units for the newest systemd, and older ones pass over what they do not know.
         let is_vendors = place.starts_with("/usr/lib/") || place.starts_with("/lib/");
