@@ -50,8 +50,23 @@ pub fn load(named: Option<&Path>) -> Result<Loaded, ConfigError> {
     for path in &files {
         merge(&mut merged, parse(path, &read(path)?)?);
     }
-    let config = merged.try_into().map_err(|error| whole_file(main, error))?;
+    let config: Config = merged.try_into().map_err(|error| whole_file(main, error))?;
+    if let Some(key) = config.http.key_without_certificate() {
+        let why = format!("`{key}` has no effect without `http.tls_certificate`");
+        return Err(where_set(&files, key, &why).unwrap_or_else(|| whole_file(main, why)));
+    }
     Ok(Loaded { config, files })
+}
+
+/// For a fault that shows only once the files are merged: the line that has the last word on `key`.
+fn where_set(files: &[PathBuf], key: &str, why: &str) -> Option<ConfigError> {
+    let (section, name) = key.split_once('.')?;
+    files.iter().rev().find_map(|path| {
+        let text = read(path).ok()?;
+        let table = DeTable::parse(&text).ok()?;
+        let value = table.get_ref().get(section)?.get_ref().get(name)?;
+        Some(at_offset(path, &text, value.span().start, why.to_owned()))
+    })
 }
 
 fn whole_file(path: &Path, why: impl fmt::Display) -> ConfigError {
@@ -229,6 +244,18 @@ mod tests {
         write("config.d/30.toml.bak", "nonsense");
         let pods = load(Some(&directory.path().join("config.toml"))).unwrap().config.static_pods;
         assert_eq!((pods.path.get(), pods.required), (Some(Path::new("/a")), vec!["z".to_owned()]));
+    }
+
+    #[test]
+    fn a_client_ca_needs_a_certificate_from_some_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let main = directory.path().join("config.toml");
+        fs::write(&main, "[http]\ntls_client_ca = '/ca'").unwrap();
+        let error = load(Some(&main)).unwrap_err().to_string();
+        assert!(error.contains("config.toml:2: `http.tls_client_ca` has no effect"), "{error}");
+        fs::create_dir(directory.path().join("config.d")).unwrap();
+        fs::write(directory.path().join("config.d/a.toml"), "http.tls_certificate = '/c'").unwrap();
+        load(Some(&main)).unwrap();
     }
 
     #[test]

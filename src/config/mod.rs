@@ -70,11 +70,30 @@ impl Units {
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
     pub listen: Listen,
+    pub tls_certificate: OptionalPath,
+    pub tls_key: OptionalPath,
+    pub tls_client_ca: OptionalPath,
+    pub textfile_directory: OptionalPath,
 }
 
 impl Default for Http {
     fn default() -> Self {
-        Self { listen: Listen(Some(SocketAddr::from((Ipv4Addr::LOCALHOST, 20259)))) }
+        Self {
+            listen: Listen(Some(SocketAddr::from((Ipv4Addr::LOCALHOST, 20259)))),
+            tls_certificate: OptionalPath::default(),
+            tls_key: OptionalPath::default(),
+            tls_client_ca: OptionalPath::default(),
+            textfile_directory: OptionalPath::default(),
+        }
+    }
+}
+
+impl Http {
+    /// A key that asks for TLS while no certificate switches it on, which would leave the port open to all.
+    fn key_without_certificate(&self) -> Option<&'static str> {
+        let keys = [("http.tls_client_ca", &self.tls_client_ca), ("http.tls_key", &self.tls_key)];
+        let (key, _) = keys.into_iter().find(|(_, path)| path.get().is_some())?;
+        self.tls_certificate.get().is_none().then_some(key)
     }
 }
 

@@ -27,7 +27,7 @@ use crate::config::{self, ConfigError, Loaded, RemediationMode};
 use crate::model::{Entry, Sight, Sights, Source};
 use crate::observe::{Mode, files};
 use crate::report::Status;
-use crate::report::http::{Endpoints, Server};
+use crate::report::http::{Endpoints, Exporter};
 use crate::report::metrics::Metrics;
 use crate::rules::words::listed;
 use crate::state::Progress;
@@ -64,7 +64,7 @@ struct Daemon {
     /// Rung when a pause or a resume has been saved.
     ledger_changed: Arc<Notify>,
     endpoints: Endpoints,
-    server: Option<Server>,
+    exporter: Exporter,
     started_at: Timestamp,
     is_ready: bool,
     progress_saved_at: Instant,
@@ -127,7 +127,7 @@ impl Daemon {
             ledger_changed: Arc::default(),
             persistence,
             endpoints: Endpoints { metrics: Arc::new(Metrics::new()?), pulse: Arc::default() },
-            server: None,
+            exporter: Exporter::default(),
             started_at: Timestamp::now(),
             is_ready: false,
             progress_saved_at: Instant::now(),
@@ -137,22 +137,13 @@ impl Daemon {
         Ok(daemon)
     }
 
-    /// A port that is taken is tried again at each heartbeat.
-    fn serve_http(&mut self) {
+    /// Returns whether what goes wrong with that has changed.
+    fn serve_http(&mut self) -> bool {
         let sights = &mut self.monitor.observer.snapshot.sights;
-        let Some(address) = self.settings.config.http.listen.0 else {
-            sights.remove(&Source::Http);
-            return;
-        };
-        if self.server.is_none() {
-            let started = Server::start(address, self.endpoints.clone());
-            let failed = |error| Sight::blind(format!("cannot listen on {address}: {error}"));
-            sights.insert(
-                Source::Http,
-                started.as_ref().map_or_else(failed, |_| Sight::Seen { at: Timestamp::now() }),
-            );
-            self.server = started.ok();
-        }
+        let before = sights.remove(&Source::Http).filter(Sight::is_blind);
+        let sight = self.exporter.keep_up(&self.settings.config.http, &self.endpoints);
+        sights.extend(sight.clone().map(|sight| (Source::Http, sight)));
+        before != sight.filter(Sight::is_blind)
     }
 
     fn observed(&mut self, has_changed: bool) {
@@ -229,10 +220,7 @@ impl Daemon {
             self.save_progress();
         }
         let is_state_blind = self.monitor.snapshot().is_blind(Source::State);
-        if self.monitor.snapshot().is_blind(Source::Http)
-            || is_state_blind != self.persistence.sight().is_blind()
-        {
-            self.serve_http();
+        if self.serve_http() || is_state_blind != self.persistence.sight().is_blind() {
             self.publish();
         }
     }
@@ -255,9 +243,6 @@ impl Daemon {
         }
         match self.options.load() {
             Ok(settings) => {
-                if settings.config.http != self.settings.config.http {
-                    self.server = None;
-                }
                 self.monitor.configure(Arc::new(settings.config.clone()));
                 (self.settings, self.config_error) = (settings, None);
                 self.serve_http();

@@ -1,0 +1,47 @@
+//! The metrics as a file for node_exporter's textfile collector.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{getegid, geteuid};
+
+use super::upkeep::Upkeep;
+use crate::model::Access;
+use crate::report::metrics::Metrics;
+use crate::state::atomic;
+
+const WRITE_EVERY: Duration = Duration::from_secs(5);
+
+struct Textfile {
+    path: PathBuf,
+    written: String,
+}
+
+pub fn keep(directory: &Path, metrics: Arc<Metrics>) -> anyhow::Result<Upkeep> {
+    let mut file = Textfile { path: directory.join("nodemend.prom"), written: String::new() };
+    Upkeep::start("textfile", WRITE_EVERY, move || file.update(metrics.render()))
+}
+
+impl Textfile {
+    fn update(&mut self, text: String) -> anyhow::Result<()> {
+        if text != self.written || !self.path.exists() {
+            // node_exporter runs as a user of its own.
+            let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+            let access = Access { uid, gid, mode: 0o644, selinux_label: None };
+            atomic::replace(&self.path, text.as_bytes(), &access)
+                .with_context(|| format!("cannot write {}", self.path.display()))?;
+            self.written = text;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Textfile {
+    /// node_exporter would go on serving it as if it were current.
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
