@@ -1,0 +1,103 @@
+# Only NodemendFindingCritical is meant to page. alertmanager.yaml groups these across nodes.
+groups:
+  - name: nodemend
+    rules:
+      - alert: NodemendFindingCritical
+        expr: |
+          nodemend_finding{severity="critical"} == 1
+          unless on (job, instance) nodemend_paused == 1
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.rule }} on {{ $labels.instance }}: {{ $labels.subject }}'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendfindingcritical
+
+      - alert: NodemendFindingWarning
+        expr: |
+          nodemend_finding{severity="warning"} == 1
+          unless on (job, instance) nodemend_paused == 1
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.rule }} on {{ $labels.instance }}: {{ $labels.subject }}'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendfindingwarning
+
+      - alert: NodemendSourceBlind
+        expr: |
+          nodemend_source_up == 0
+          unless on (job, instance) nodemend_paused == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'nodemend cannot check {{ $labels.source }} on {{ $labels.instance }}'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendsourceblind
+
+      - alert: NodemendConfigRefused
+        expr: nodemend_config_valid == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'nodemend refused its new configuration on {{ $labels.instance }}'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendconfigrefused
+
+      - alert: NodemendRepairFailed
+        expr: increase(nodemend_repairs_total{outcome=~"failed|undone"}[1h]) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Repair {{ $labels.action }} on {{ $labels.instance }}: {{ $labels.outcome }}'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairfailed
+
+      - alert: NodemendRepairHeld
+        # These reasons pass by themselves or are meant. The budget has its own alert.
+        expr: |
+          nodemend_repair_held{reason!~"settling|cooldown|window|paused|disabled|writer|shutdown|budget"} == 1
+          unless on (job, instance) nodemend_paused == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Repair {{ $labels.action }} of {{ $labels.subject }} on {{ $labels.instance }} is held: {{ $labels.reason }}'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairheld
+
+      - alert: NodemendRepairBudgetSpent
+        expr: nodemend_repair_budget_spent == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'nodemend has spent its repair budget on {{ $labels.instance }}'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairbudgetspent
+
+      - alert: NodemendAgentAbsent
+        expr: |
+          group by (job, instance) (
+              up{job="nodemend"} == 0
+            or
+              # Through node_exporter's textfile collector, the target stays up and the metrics go, or age.
+              (up == 1 and on (job, instance) last_over_time(nodemend_build_info[1d])
+                unless on (job, instance) nodemend_build_info)
+            or
+              time() - nodemend_last_look_timestamp_seconds > 3600
+          )
+          unless on (job, instance) last_over_time(nodemend_paused[1h]) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'nodemend does not report from {{ $labels.instance }}'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendagentabsent
+
+      - alert: NodemendNotScraped
+        expr: absent(nodemend_build_info) unless on () up{job="nodemend"}
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Prometheus scrapes nodemend on no node'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendnotscraped

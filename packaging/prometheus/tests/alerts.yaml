@@ -1,0 +1,234 @@
+# promtool test rules packaging/prometheus/tests/alerts.yaml
+rule_files: [../alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a critical finding pages once it has lasted, and resolves
+    interval: 1m
+    input_series:
+      - series: 'nodemend_finding{job="nodemend", instance="a", severity="critical", rule="unit-failing", subject="kubelet.service"}'
+        values: 1x9 stale
+    alert_rule_test:
+      - {eval_time: 2m, alertname: NodemendFindingCritical, exp_alerts: []}
+      - eval_time: 3m
+        alertname: NodemendFindingCritical
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, rule: unit-failing, subject: kubelet.service, severity: critical}
+            exp_annotations:
+              summary: 'unit-failing on a: kubelet.service'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendfindingcritical
+      - {eval_time: 10m, alertname: NodemendFindingCritical, exp_alerts: []}
+
+  - name: a warning does not page, and info does not alert
+    interval: 1m
+    input_series:
+      - series: 'nodemend_finding{job="nodemend", instance="a", severity="warning", rule="unit-needs-reload", subject="kubelet.service"}'
+        values: 1x60
+      - series: 'nodemend_finding{job="nodemend", instance="b", severity="info", rule="unit-needs-reload", subject="kubelet.service"}'
+        values: 1x60
+    alert_rule_test:
+      - {eval_time: 29m, alertname: NodemendFindingWarning, exp_alerts: []}
+      - eval_time: 40m
+        alertname: NodemendFindingWarning
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, rule: unit-needs-reload, subject: kubelet.service, severity: warning}
+            exp_annotations:
+              summary: 'unit-needs-reload on a: kubelet.service'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendfindingwarning
+      - {eval_time: 40m, alertname: NodemendFindingCritical, exp_alerts: []}
+
+  - name: a paused node is silent until its pause ends, and silences no other
+    interval: 1m
+    input_series:
+      - series: 'nodemend_finding{job="nodemend", instance="a", severity="critical", rule="unit-failing", subject="kubelet.service"}'
+        values: 1x60
+      - series: 'nodemend_finding{job="nodemend", instance="a", severity="warning", rule="unit-needs-reload", subject="kubelet.service"}'
+        values: 1x60
+      - series: 'nodemend_source_up{job="nodemend", instance="a", source="cri"}'
+        values: 0x60
+      - series: 'nodemend_paused{job="nodemend", instance="a"}'
+        values: 1x40 0x19
+      - series: 'nodemend_finding{job="nodemend", instance="b", severity="critical", rule="unit-failing", subject="kubelet.service"}'
+        values: 1x40 stale
+      - series: 'nodemend_paused{job="nodemend", instance="b"}'
+        values: 0x60
+    alert_rule_test:
+      - eval_time: 40m
+        alertname: NodemendFindingCritical
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: b, rule: unit-failing, subject: kubelet.service, severity: critical}
+            exp_annotations:
+              summary: 'unit-failing on b: kubelet.service'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendfindingcritical
+      - {eval_time: 40m, alertname: NodemendFindingWarning, exp_alerts: []}
+      - {eval_time: 40m, alertname: NodemendSourceBlind, exp_alerts: []}
+      - eval_time: 45m
+        alertname: NodemendFindingCritical
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, rule: unit-failing, subject: kubelet.service, severity: critical}
+            exp_annotations:
+              summary: 'unit-failing on a: kubelet.service'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendfindingcritical
+
+  - name: a source that stays blind
+    interval: 1m
+    input_series:
+      - series: 'nodemend_source_up{job="nodemend", instance="a", source="cri"}'
+        values: 0x30
+      - series: 'nodemend_source_up{job="nodemend", instance="a", source="journal"}'
+        values: 0x5 1x24
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: NodemendSourceBlind
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, source: cri, severity: warning}
+            exp_annotations:
+              summary: 'nodemend cannot check cri on a'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendsourceblind
+
+  - name: a refused configuration
+    interval: 1m
+    input_series:
+      - series: 'nodemend_config_valid{job="nodemend", instance="a"}'
+        values: 0x20 1x9
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: NodemendConfigRefused
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, severity: warning}
+            exp_annotations:
+              summary: 'nodemend refused its new configuration on a'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendconfigrefused
+      - {eval_time: 21m, alertname: NodemendConfigRefused, exp_alerts: []}
+
+  - name: a failed or undone repair alerts for an hour, also across a restart
+    interval: 1m
+    input_series:
+      - series: 'nodemend_repairs_total{job="nodemend", instance="a", action="restart-unit", outcome="failed"}'
+        values: 0x4 1x4 0x70
+      - series: 'nodemend_repairs_total{job="nodemend", instance="b", action="restart-unit", outcome="undone"}'
+        values: 0x4 1x75
+      - series: 'nodemend_repairs_total{job="nodemend", instance="a", action="restart-unit", outcome="succeeded"}'
+        values: 0+1x80
+    alert_rule_test:
+      - {eval_time: 4m, alertname: NodemendRepairFailed, exp_alerts: []}
+      - eval_time: 30m
+        alertname: NodemendRepairFailed
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, action: restart-unit, outcome: failed, severity: warning}
+            exp_annotations:
+              summary: 'Repair restart-unit on a: failed'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairfailed
+          - exp_labels: {job: nodemend, instance: b, action: restart-unit, outcome: undone, severity: warning}
+            exp_annotations:
+              summary: 'Repair restart-unit on b: undone'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairfailed
+      - {eval_time: 70m, alertname: NodemendRepairFailed, exp_alerts: []}
+
+  - name: a held repair alerts only if it needs a person
+    interval: 1m
+    input_series:
+      - series: 'nodemend_repair_held{job="nodemend", instance="a", reason="risky-change", action="restart-unit", subject="kubelet.service"}'
+        values: 1x30
+      - series: 'nodemend_repair_held{job="nodemend", instance="b", reason="settling", action="restart-unit", subject="kubelet.service"}'
+        values: 1x30
+      - series: 'nodemend_repair_held{job="nodemend", instance="c", reason="window", action="restart-unit", subject="kubelet.service"}'
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NodemendRepairHeld, exp_alerts: []}
+      - eval_time: 20m
+        alertname: NodemendRepairHeld
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, reason: risky-change, action: restart-unit, subject: kubelet.service, severity: warning}
+            exp_annotations:
+              summary: 'Repair restart-unit of kubelet.service on a is held: risky-change'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairheld
+
+  - name: a spent budget
+    interval: 1m
+    input_series:
+      - series: 'nodemend_repair_budget_spent{job="nodemend", instance="a"}'
+        values: 0x4 1x10 0x5
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendRepairBudgetSpent, exp_alerts: []}
+      - eval_time: 10m
+        alertname: NodemendRepairBudgetSpent
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, severity: warning}
+            exp_annotations:
+              summary: 'nodemend has spent its repair budget on a'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairbudgetspent
+      - {eval_time: 16m, alertname: NodemendRepairBudgetSpent, exp_alerts: []}
+
+  - name: an agent that is down, unless it was paused for that
+    interval: 1m
+    input_series:
+      - series: 'up{job="nodemend", instance="a"}'
+        values: 1x4 0x90
+      - series: 'up{job="nodemend", instance="b"}'
+        values: 1x4 0x70 1x20
+      - series: 'nodemend_paused{job="nodemend", instance="b"}'
+        values: 1x4 stale
+      - series: 'up{job="other", instance="c"}'
+        values: 0x90
+    alert_rule_test:
+      - {eval_time: 19m, alertname: NodemendAgentAbsent, exp_alerts: []}
+      - eval_time: 30m
+        alertname: NodemendAgentAbsent
+        exp_alerts:
+          - exp_labels: {job: nodemend, instance: a, severity: warning}
+            exp_annotations:
+              summary: 'nodemend does not report from a'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendagentabsent
+      - {eval_time: 60m, alertname: NodemendNotScraped, exp_alerts: []}
+
+  - name: a textfile that went or grew old
+    interval: 1m
+    input_series:
+      - series: 'up{job="node", instance="a"}'
+        values: 1x90
+      - series: 'nodemend_build_info{job="node", instance="a"}'
+        values: 1x4 stale
+      - series: 'up{job="node", instance="b"}'
+        values: 1x90
+      - series: 'nodemend_build_info{job="node", instance="b"}'
+        values: 1x90
+      - series: 'nodemend_last_look_timestamp_seconds{job="node", instance="b"}'
+        values: 0+60x4 240x85
+      - series: 'up{job="node", instance="c"}'
+        values: 1x90
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: NodemendAgentAbsent
+        exp_alerts:
+          - exp_labels: {job: node, instance: a, severity: warning}
+            exp_annotations:
+              summary: 'nodemend does not report from a'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendagentabsent
+      - eval_time: 85m
+        alertname: NodemendAgentAbsent
+        exp_alerts:
+          - exp_labels: {job: node, instance: a, severity: warning}
+            exp_annotations:
+              summary: 'nodemend does not report from a'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendagentabsent
+          - exp_labels: {job: node, instance: b, severity: warning}
+            exp_annotations:
+              summary: 'nodemend does not report from b'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendagentabsent
+      - {eval_time: 85m, alertname: NodemendNotScraped, exp_alerts: []}
+
+  - name: no target at all
+    interval: 1m
+    input_series:
+      - series: 'up{job="other", instance="a"}'
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 29m, alertname: NodemendNotScraped, exp_alerts: []}
+      - eval_time: 30m
+        alertname: NodemendNotScraped
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 'Prometheus scrapes nodemend on no node'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendnotscraped
