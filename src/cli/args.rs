@@ -57,6 +57,9 @@ pub enum Command {
     Analyze(super::analyze::AnalyzeArgs),
     /// Write an archive of this node's state and logs for analyze, with secrets masked
     Bundle(super::bundle::BundleArgs),
+    /// Write the man pages and shell completions under a directory such as /usr/local/share
+    #[command(hide = true)]
+    InstallManual { share: PathBuf },
     #[command(name = crate::observe::journal::export::COMMAND, hide = true)]
     ExportJournal,
     #[command(name = READER_COMMAND, hide = true)]

@@ -7,6 +7,7 @@ mod check;
 mod explain;
 mod forget;
 mod ledger;
+mod manual;
 mod output;
 mod progress;
 mod repair;
@@ -65,6 +66,7 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         Command::Analyze(args) if cli.config.is_some() => analyze::run(&args, &load()?.config),
         Command::Analyze(args) => analyze::run(&args, &config::Config::default()),
         Command::Bundle(args) => block_on(bundle::run(&args, load()?.config)),
+        Command::InstallManual { share } => manual::install(&share).map(|()| 0),
         Command::ExportJournal => journal::export::run().map(|()| 0),
         Command::ReadJournal { order } => journal::reader::run(&order).map(|()| 0),
     }
