@@ -3,8 +3,12 @@
 mod analyze;
 mod causes;
 mod control_plane;
+mod http;
 mod manifest_differential;
 mod manifest_repairs;
+mod packages;
+mod prometheus;
+mod security;
 mod service;
 mod static_pods;
 mod support;
