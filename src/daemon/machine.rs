@@ -10,10 +10,10 @@ use zbus::OwnedObjectPath;
 
 use super::monitor::{Memory, Monitor};
 use crate::config::{Config, RemediationMode};
-use crate::model::{Content, Entry, Ledger, Outcome, Phase, Repair, Step};
+use crate::model::{Content, Entry, Hold, Ledger, Outcome, Phase, Reason, Repair, Source, Step};
 use crate::observe::probes;
 use crate::observe::systemd::Bus;
-use crate::repair::execute::{self, Machine, Performed};
+use crate::repair::execute::{self, Machine, Objection, Performed};
 use crate::repair::health::{self, Health};
 use crate::repair::{Situation, files, guards, is_stopped, plan};
 use crate::state::ledger::LedgerFile;
@@ -37,12 +37,14 @@ pub struct Live {
     ledger: Arc<LedgerFile>,
     /// Carried from look to look, because kubelet forgets crashes faster than a repair is verified.
     memory: Memory,
+    /// As of the last look. A reload that is replayed after a crash would be one without cause.
+    needs_reload: bool,
     began: Instant,
 }
 
 impl Live {
     pub fn new(config: Arc<Config>, ledger: Arc<LedgerFile>, memory: Memory) -> Self {
-        Self { config, ledger, memory, began: Instant::now() }
+        Self { config, ledger, memory, needs_reload: true, began: Instant::now() }
     }
 
     pub async fn run(&mut self, job: Job) -> anyhow::Result<Entry> {
@@ -70,20 +72,26 @@ impl Live {
         execute::carry_out(self, entry, &config.remediation).await.map(|entry| entry.public())
     }
 
+    /// Half an undo is always finished. Its steps compare first, however much time has passed.
     fn resumed(&self, mut entry: Entry) -> Entry {
-        let is_undoing = matches!(
-            entry.work.as_ref().map(|work| work.phase),
-            Some(Phase::Undoing(_) | Phase::VerifyingUndo)
-        );
-        let outcome = if is_undoing { Outcome::Failed } else { Outcome::Abandoned };
+        if is_undoing(&entry) {
+            return entry;
+        }
         if self.now().duration_since(entry.started_at) > TOO_OLD {
-            entry.end(outcome, "it was interrupted, more than an hour ago", self.now());
+            entry.end(Outcome::Abandoned, "it was interrupted, more than an hour ago", self.now());
         } else if entry.automatic && self.config.remediation.mode != RemediationMode::Auto {
             entry.end(
-                outcome,
+                Outcome::Abandoned,
                 "it was interrupted, and remediation.mode is no longer \"auto\"",
                 self.now(),
             );
+        } else if let Some(work) = entry
+            .work
+            .as_mut()
+            .filter(|work| work.phase == Phase::Intent && work.repair.unit.is_some())
+        {
+            // A reboot may have taken the edit on, and then that still has to be verified.
+            (work.phase, entry.acted) = (Phase::Acting(0), true);
         }
         entry
     }
@@ -98,6 +106,13 @@ impl Live {
         self.memory = monitor.memory();
         monitor
     }
+}
+
+fn is_undoing(entry: &Entry) -> bool {
+    entry
+        .work
+        .as_ref()
+        .is_some_and(|work| matches!(work.phase, Phase::Undoing(_) | Phase::VerifyingUndo))
 }
 
 async fn restart(unit: &str) -> anyhow::Result<()> {
@@ -126,11 +141,14 @@ impl Machine for Live {
         })
     }
 
-    async fn objection(&mut self, entry: &Entry, step: Option<&Step>) -> Option<String> {
+    async fn objection(&mut self, entry: &Entry, step: Option<&Step>) -> Option<Objection> {
         let (monitor, repair) = (self.look().await, &entry.work.as_ref()?.repair);
         let (snapshot, mut ledger) = (monitor.snapshot(), Ledger::clone(&monitor.ledger));
         ledger.entries.retain(|known| known.id != entry.id);
         let situation = Situation { ledger: &ledger, ..monitor.situation() };
+        let for_good = |why: String| Some(Objection { why, may_pass: false });
+        // Rules ask for the pending edits exactly when a watched unit needs a reload.
+        self.needs_reload = snapshot.pending_edits.is_some() || snapshot.is_blind(Source::Systemd);
         let mut holds = guards::on_the_node(&situation);
         match step {
             None => match plan(&situation)
@@ -141,24 +159,44 @@ impl Machine for Live {
                 Some(proposal) => {
                     holds.extend(proposal.holds.into_iter().filter(|hold| hold.until.is_none()))
                 }
-                None => return Some("a second look found the fault gone, or changed".to_owned()),
+                None => {
+                    return for_good("a second look found the fault gone, or changed".to_owned());
+                }
             },
-            Some(Step::Reload) => holds.extend(
-                guards::on_reloading(&situation)
-                    .into_iter()
-                    .filter(|_| snapshot.pending_edits.is_some()),
-            ),
+            Some(Step::Reload) if self.needs_reload => {
+                holds.extend(guards::on_reloading(&situation))
+            }
             Some(Step::Restart { unit }) if entry.automatic => {
                 let unit = snapshot.unit(unit).or(snapshot.kubelet_unit());
-                if let Some(unit) = unit.filter(|unit| is_stopped(unit)) {
-                    return Some(format!("someone stopped {}", unit.name));
+                if let Some(unit) = unit.filter(|unit| is_stopped(unit) && !is_undoing(entry)) {
+                    return for_good(format!("someone stopped {}", unit.name));
                 }
                 holds.extend(guards::on_restarting_kubelet(snapshot));
             }
             Some(_) => {}
         }
-        let hold = holds.into_iter().find(|hold| entry.automatic || hold.binds_people);
-        health::newer_edit(snapshot, repair).or(hold.map(|hold| hold.text.to_string()))
+        if is_undoing(entry) {
+            // kubelet is down, so only what would do further harm counts.
+            holds.retain(|hold| {
+                hold.binds_people || matches!(hold.reason, Reason::Writer | Reason::Upgrade)
+            });
+        } else if let Some(why) = health::newer_edit(snapshot, repair) {
+            return for_good(why);
+        }
+        let passes = |hold: &Hold| {
+            matches!(
+                hold.reason,
+                Reason::Writer | Reason::Blind | Reason::Settling | Reason::InvalidEdit
+            )
+        };
+        let hold = holds
+            .into_iter()
+            .filter(|hold| entry.automatic || hold.binds_people)
+            .min_by_key(passes)?;
+        Some(Objection {
+            may_pass: passes(&hold) && (entry.automatic || is_undoing(entry)),
+            why: hold.text.to_string(),
+        })
     }
 
     fn keep(&mut self, entry: u64, original: &Path, content: &Content) -> anyhow::Result<PathBuf> {
@@ -167,6 +205,7 @@ impl Machine for Live {
 
     async fn perform(&mut self, step: &Step) -> anyhow::Result<Performed> {
         match step {
+            Step::Reload if !self.needs_reload => {}
             Step::Reload => Bus::connect().await?.manage("Reload", &(), RELOAD_DEADLINE).await?,
             Step::Restart { unit } => restart(unit).await?,
             Step::Replace { path, old, new } => {

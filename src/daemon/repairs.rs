@@ -47,6 +47,9 @@ impl Repairs {
         self.ledger_fault.take_if(|fault| fault.until <= Some(now));
         let mut proposals =
             if mode == RemediationMode::Off { Vec::new() } else { monitor.proposals() };
+        proposals.retain(|proposal| {
+            mode == RemediationMode::Auto || !is_recorded(&monitor.ledger, proposal)
+        });
         let unfinished = monitor.ledger.unfinished();
         proposals.retain(|proposal| {
             unfinished.is_none_or(|entry| entry.subject != proposal.repair.subject)
@@ -56,10 +59,7 @@ impl Repairs {
 
         let mut holds: Vec<Hold> =
             proposals.iter().filter_map(|proposal| proposal.holds.first().cloned()).collect();
-        let due = proposals.into_iter().find(|proposal| {
-            proposal.holds.is_empty()
-                && (mode == RemediationMode::Auto || !is_recorded(&monitor.ledger, proposal))
-        });
+        let due = proposals.into_iter().find(|proposal| proposal.holds.is_empty());
         match (unfinished, due) {
             _ if self.running.is_some() => {}
             (Some(entry), _) => {

@@ -113,6 +113,8 @@ pub struct ManifestVersion {
     pub written_at: Timestamp,
     /// kubeadm was running when it appeared.
     pub by_kubeadm: bool,
+    /// The pod was in a crash loop already when it appeared.
+    pub was_crashing: bool,
     /// The UID of the pod that kubelet made of it.
     pub pod_uid: Option<String>,
     /// Since when that pod has run without a restart and passed its probes.

@@ -129,7 +129,10 @@ impl Logs {
     /// Drops old facts, and any that a step of the clock has left in the future.
     pub fn expire(&mut self, now: Timestamp) {
         let current = SignedDuration::from_secs(-5)..Self::LIFETIME;
-        self.0.retain(|fact| current.contains(&now.duration_since(fact.last)));
+        // An embedded kubelet says what its flags are only once.
+        let is_lasting =
+            |fact: &LogFact| matches!(fact.event, LogEvent::Said(Message::KubeletArguments { .. }));
+        self.0.retain(|fact| is_lasting(fact) || current.contains(&now.duration_since(fact.last)));
     }
 
     pub fn is_empty(&self) -> bool {

@@ -23,7 +23,11 @@ impl Masked {
 
     /// The value of the variable, flag or key called `name`.
     pub fn value_of(name: &str, value: &str) -> Self {
-        Self::new(if is_secret(name, value) { MASK } else { value })
+        let is_bare_proxy = name.to_ascii_lowercase().ends_with("_proxy") && !value.contains("://");
+        match value.rsplit_once('@').filter(|_| is_bare_proxy) {
+            Some((_, address)) => Self::new(format!("{MASK}@{address}")),
+            None => Self::new(if is_secret(name, value) { MASK } else { value }),
+        }
     }
 
     /// Text that may quote `value` away from its name, as YAML's `name:` and `value:` do.
@@ -181,11 +185,16 @@ fn value_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     })
 }
 
-fn url_credentials(text: &str) -> impl Iterator<Item = Range<usize>> {
-    text.match_indices("://").filter_map(|(at, _)| {
-        let authority = text[at + 3..].split(['/', ' ', '"', '\'', '\n']).next()?;
-        Some(at + 3..at + 3 + authority.rfind('@')?)
-    })
+fn url_credentials(text: &str) -> Vec<Range<usize>> {
+    // Go takes a proxy's address without a scheme too.
+    let lower = text.to_ascii_lowercase();
+    let starts = ["://", "_proxy=", "_proxy=\""]
+        .map(|marker| lower.match_indices(marker).map(|(at, marker)| at + marker.len()));
+    let credentials = starts.into_iter().flatten().filter_map(|start| {
+        let authority = text[start..].split(['/', ' ', '"', '\'', '\n']).next()?;
+        Some(start..start + authority.rfind('@')?)
+    });
+    credentials.collect()
 }
 
 fn key_material(text: &str) -> impl Iterator<Item = Range<usize>> {
@@ -251,6 +260,7 @@ mod tests {
             (r#"{"token": "abc", "a": 1}"#, r#"{"token": "***", "a": 1}"#),
             (r#"err="bad {\"token\":\"abc\"}""#, r#"err="bad {\"token\":\"***\"}""#),
             ("HTTP_PROXY=http://me:p@ss@proxy:3128/a@b", "HTTP_PROXY=http://***@proxy:3128/a@b"),
+            ("A=1 https_proxy=me:pw@proxy:1", "A=1 https_proxy=***@proxy:1"),
             ("sent Bearer abc.def to it", "sent Bearer *** to it"),
             ("join with abcdef.0123456789abcdef now", "join with *** now"),
             ("-----BEGIN EC PRIVATE KEY-----\nMHc\n", "-----BEGIN EC PRIVATE KEY-----***"),
@@ -280,6 +290,7 @@ mod tests {
         assert_eq!(&*Masked::value_of("Environment=MY_TOKEN", "abc"), "***");
         assert_eq!(&*Masked::value_of("spec.containers[a].env[DB_PASS].value", "abc"), "***");
         assert_eq!(&*Masked::value_of("spec.containers[token-server].image", "a:1"), "a:1");
+        assert_eq!(&*Masked::value_of("Environment=HTTP_PROXY", "me:pw@proxy"), "***@proxy");
         assert_eq!(&*Masked::quoting("value: 1234", "PIN_PASSWORD", "1234"), "value: ***");
     }
 

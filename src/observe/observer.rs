@@ -21,7 +21,9 @@ use super::{files, network, probes};
 use crate::cluster;
 use crate::config::Config;
 use crate::formats::messages::Message;
-use crate::model::{History, LogEvent, Logs, Process, Sight, Snapshot, Source, Wants};
+use crate::model::{
+    History, LogEvent, Logs, Process, RuntimeFault, Sight, Snapshot, Source, Wants,
+};
 
 const NOW: Duration = Duration::ZERO;
 /// Lets a save finish, and a burst of events become one look.
@@ -189,8 +191,7 @@ impl Observer {
                 biased;
                 Some((lane, seen)) = self.looks.next() => {
                     self.schedule.finish(lane);
-                    self.take(seen);
-                    true
+                    self.take(seen)
                 }
                 Some((_, lane)) = due => {
                     if self.start(lane) { continue } else { true }
@@ -348,7 +349,8 @@ impl Observer {
         }
     }
 
-    fn take(&mut self, seen: Seen) {
+    /// Returns whether rules have anything new to look at.
+    fn take(&mut self, seen: Seen) -> bool {
         match seen {
             Seen::Systemd(result) => {
                 let result = self.seen(Source::Systemd, result);
@@ -373,8 +375,8 @@ impl Observer {
             }
             Seen::Journal(answer) => drop(self.take_logs(Source::Journal, answer)),
             Seen::KubeletLog(answer) => {
-                self.take_logs(Source::KubeletLog, answer);
                 self.repeat(Lane::KubeletLog, SOON);
+                return self.take_logs(Source::KubeletLog, answer);
             }
             Seen::Cri(cri, seen) => {
                 self.cri = Some(cri);
@@ -399,6 +401,7 @@ impl Observer {
                 self.snapshot.probes = probes;
             }
         }
+        true
     }
 
     fn take_files(&mut self, FilesSeen { look, inotify, watches_more }: FilesSeen) {
@@ -477,6 +480,13 @@ impl Observer {
                 Sight::Seen { at: self.snapshot.runtime.insert(seen.runtime).seen_at }
             }
             Err(cri::Failure::Blind(reason)) => Sight::blind(reason),
+            Err(cri::Failure::Unreachable(unreachable))
+                if unreachable.fault == RuntimeFault::NoSocket && self.snapshot.is_unjoined() =>
+            {
+                Sight::not_applicable(
+                    "this node has not joined a cluster, and its runtime is not running",
+                )
+            }
             Err(cri::Failure::Unreachable(unreachable)) => {
                 let detail = &self.snapshot.unreachable.insert(unreachable).detail;
                 Sight::blind(format!("{}: {detail}", socket.display()))
@@ -496,8 +506,11 @@ impl Observer {
         if batch.containers_changed {
             self.repeat(Lane::Cri, NOW);
         }
-        let is_news = !was_seen || !batch.logs.is_empty();
+        let mut is_news = !was_seen;
         for fact in batch.logs.into_facts() {
+            // A worker without static pods says this every second.
+            is_news |=
+                !matches!(fact.event, LogEvent::Said(Message::StaticPodPathUnreadable { .. }));
             // A repeat of what is known is no reason to look.
             if self.snapshot.logs.get(&fact.unit, &fact.event).is_none() {
                 match fact.event {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::config::Remediation;
+use crate::config::{Remediation, RemediationMode};
 use crate::model::{Action, Entry, Hold, Ledger, Masked, Outcome, Reason, Repair};
 use crate::rules::words::count;
 
@@ -10,11 +10,18 @@ use crate::rules::words::count;
 const MOST_ABANDONED: usize = 3;
 const MOST_DOUBLINGS: usize = 10;
 
-fn charged(ledger: &Ledger) -> impl Iterator<Item = &Entry> {
-    ledger
-        .entries
-        .iter()
-        .filter(|entry| entry.automatic && entry.acted && entry.id > ledger.refilled_after)
+/// A dry run goes by its own entries too, so that it stops where `auto` would.
+fn counts(entry: &Entry, settings: &Remediation) -> bool {
+    entry.outcome != Outcome::DryRun || settings.mode == RemediationMode::DryRun
+}
+
+fn has_acted(entry: &Entry) -> bool {
+    entry.acted || entry.outcome == Outcome::DryRun
+}
+
+fn charged<'a>(ledger: &'a Ledger, settings: &Remediation) -> impl Iterator<Item = &'a Entry> {
+    let since_refill = ledger.entries.iter().filter(|entry| entry.id > ledger.refilled_after);
+    since_refill.filter(|entry| entry.automatic && has_acted(entry) && counts(entry, settings))
 }
 
 /// Whether `budget` repairs have ever fallen within one period. Time alone does not undo that.
@@ -32,17 +39,19 @@ fn is_spent<'a>(
 
 /// Whose budget is spent: `node`, and each such subject.
 pub fn spent(ledger: &Ledger, settings: &Remediation) -> Vec<Masked> {
-    let mut subjects: Vec<_> = charged(ledger).map(|entry| entry.subject.clone()).collect();
+    let mut subjects: Vec<_> =
+        charged(ledger, settings).map(|entry| entry.subject.clone()).collect();
     subjects.sort();
     subjects.dedup();
     subjects.retain(|subject| {
         is_spent(
-            charged(ledger).filter(|entry| entry.subject == *subject),
+            charged(ledger, settings).filter(|entry| entry.subject == *subject),
             settings.budget_per_subject,
             settings,
         )
     });
-    let node = is_spent(charged(ledger), settings.budget_per_node, settings).then(|| "node".into());
+    let node = is_spent(charged(ledger, settings), settings.budget_per_node, settings)
+        .then(|| "node".into());
     node.into_iter().chain(subjects).collect()
 }
 
@@ -52,13 +61,13 @@ pub fn holds(
     settings: &Remediation,
     now: Timestamp,
 ) -> Vec<Hold> {
-    let mut holds = Vec::from_iter(fought(repair, ledger));
-    let own = || charged(ledger).filter(|entry| entry.subject == repair.subject);
+    let mut holds = Vec::from_iter(fought(repair, ledger, settings));
+    let own = || charged(ledger, settings).filter(|entry| entry.subject == repair.subject);
     let budgets = [
         (
             "this node",
             settings.budget_per_node,
-            is_spent(charged(ledger), settings.budget_per_node, settings),
+            is_spent(charged(ledger, settings), settings.budget_per_node, settings),
         ),
         (
             &*repair.subject,
@@ -79,7 +88,7 @@ pub fn holds(
     let attempts = ledger
         .entries
         .iter()
-        .filter(|entry| entry.subject == repair.subject && entry.outcome != Outcome::DryRun);
+        .filter(|entry| entry.subject == repair.subject && counts(entry, settings));
     let attempts: Vec<_> = attempts
         .filter(|entry| {
             entry.id > ledger.refilled_after
@@ -101,17 +110,19 @@ pub fn holds(
 }
 
 /// The same change is never fought twice. A restart that worked took an edit on, and fought nothing.
-fn fought(repair: &Repair, ledger: &Ledger) -> Option<Hold> {
+fn fought(repair: &Repair, ledger: &Ledger, settings: &Remediation) -> Option<Hold> {
     let same = || {
-        ledger.entries.iter().rev().filter(|entry| {
-            entry.fingerprint == repair.fingerprint && entry.outcome != Outcome::DryRun
-        })
+        ledger
+            .entries
+            .iter()
+            .rev()
+            .filter(|entry| entry.fingerprint == repair.fingerprint && counts(entry, settings))
     };
     let only_took_it_on = |entry: &&Entry| {
         entry.action == Action::RestartUnit
-            && matches!(entry.outcome, Outcome::Succeeded | Outcome::Abandoned)
+            && matches!(entry.outcome, Outcome::Succeeded | Outcome::Abandoned | Outcome::DryRun)
     };
-    if let Some(entry) = same().find(|entry| entry.acted && !only_took_it_on(entry)) {
+    if let Some(entry) = same().find(|entry| has_acted(entry) && !only_took_it_on(entry)) {
         let text = format!(
             "repair {} ({}) was of this very change, and it is back; something keeps making it",
             entry.id, entry.outcome

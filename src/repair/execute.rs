@@ -16,6 +16,13 @@ pub enum Performed {
     Overtaken(String),
 }
 
+/// Why a repair, or its next step, should not happen now.
+pub struct Objection {
+    pub why: String,
+    /// It is of a kind that goes by itself, such as a package manager at work.
+    pub may_pass: bool,
+}
+
 /// The node, as the executor needs it. Tests give it a simulated one.
 #[expect(async_fn_in_trait, reason = "its futures never leave the executor's thread")]
 pub trait Machine {
@@ -23,8 +30,8 @@ pub trait Machine {
     /// Lets a little time pass, and says how much has since the machine was made.
     async fn wait(&mut self) -> Duration;
     fn record(&mut self, entry: &Entry) -> anyhow::Result<()>;
-    /// Looks again. Why the repair, or its next step, should no longer happen.
-    async fn objection(&mut self, entry: &Entry, step: Option<&Step>) -> Option<String>;
+    /// Looks again, before the repair as a whole or before one step.
+    async fn objection(&mut self, entry: &Entry, step: Option<&Step>) -> Option<Objection>;
     /// Saves what `original` holds, under a name that is the same each time.
     fn keep(&mut self, entry: u64, original: &Path, content: &Content) -> anyhow::Result<PathBuf>;
     async fn perform(&mut self, step: &Step) -> anyhow::Result<Performed>;
@@ -43,7 +50,7 @@ pub async fn carry_out(
     mut entry: Entry,
     settings: &Remediation,
 ) -> anyhow::Result<Entry> {
-    let mut has_acted = entry.acted;
+    let (mut has_acted, is_resumed) = (entry.acted, entry.acted);
     loop {
         // Once the node has been touched, seeing the repair through matters more than its record.
         match machine.record(&entry) {
@@ -56,7 +63,12 @@ pub async fn carry_out(
         let Some(Work { repair, phase }) = entry.work.clone() else { return Ok(entry) };
         match advance(machine, &mut entry, &repair, phase, settings).await {
             Next::Phase(phase) => (entry.acted, entry.work) = (true, Some(Work { repair, phase })),
-            Next::End(outcome, detail) => entry.end(outcome, detail, machine.now()),
+            Next::End(outcome, detail) => {
+                // After a crash, the first step may have been taken without a trace.
+                entry.acted &=
+                    is_resumed || (phase, outcome) != (Phase::Acting(0), Outcome::Abandoned);
+                entry.end(outcome, detail, machine.now());
+            }
         }
     }
 }
@@ -70,12 +82,13 @@ async fn advance(
 ) -> Next {
     let abandon = |why| Next::End(Outcome::Abandoned, why);
     match phase {
-        Phase::Intent => {
-            machine.objection(entry, None).await.map_or(Next::Phase(Phase::Acting(0)), abandon)
-        }
+        Phase::Intent => machine
+            .objection(entry, None)
+            .await
+            .map_or(Next::Phase(Phase::Acting(0)), |objection| abandon(objection.why)),
         Phase::Acting(index) => {
             let Some(step) = repair.steps.get(index) else { return Next::Phase(Phase::Verifying) };
-            if let Some(why) = machine.objection(entry, Some(step)).await {
+            if let Some(why) = lasting_objection(machine, entry, step, settings).await {
                 return abandon(why);
             }
             match take_step(machine, entry, step).await {
@@ -102,18 +115,19 @@ async fn advance(
                     Next::End(Outcome::Failed, format!("kubelet does not apply the manifest{why}"))
                 }
                 Health::Unwell(why) => give_up(entry, repair, why, true),
-                // A pod that is slow to come back is better off with the good manifest than the bad.
-                Health::NotYet(why) => give_up(
-                    entry,
-                    repair,
-                    format!("after {}, {why}", settings.verify_within),
-                    repair.unit.is_some(),
-                ),
+                Health::Down(why) => {
+                    give_up(entry, repair, format!("after {}, {why}", settings.verify_within), true)
+                }
+                // Nothing shows that the repair is to blame, and going back would bring the fault back.
+                Health::NotYet(why) => {
+                    Next::End(Outcome::Failed, format!("after {}, {why}", settings.verify_within))
+                }
             }
         }
         Phase::Unsticking => {
             if let Some(why) =
-                machine.objection(entry, Some(&Step::Restart { unit: String::new() })).await
+                lasting_objection(machine, entry, &Step::Restart { unit: String::new() }, settings)
+                    .await
             {
                 return abandon(why);
             }
@@ -129,7 +143,11 @@ async fn advance(
             let Some(step) = repair.undo.get(index) else {
                 return Next::Phase(Phase::VerifyingUndo);
             };
-            let why = match take_step(machine, entry, step).await {
+            let performed = match lasting_objection(machine, entry, step, settings).await {
+                Some(why) => Ok(Performed::Overtaken(why)),
+                None => take_step(machine, entry, step).await,
+            };
+            let why = match performed {
                 Ok(Performed::Done) => {
                     entry.steps.push(format!("undo: {step}").into());
                     return Next::Phase(Phase::Undoing(index + 1));
@@ -144,7 +162,10 @@ async fn advance(
         }
         Phase::VerifyingUndo => match verify(machine, entry, repair, settings, true, false).await {
             Health::Well(_) => Next::End(Outcome::Undone, entry.detail.to_string()),
-            Health::NotYet(why) | Health::Unwell(why) | Health::Overtaken(why) => {
+            Health::NotYet(why)
+            | Health::Down(why)
+            | Health::Unwell(why)
+            | Health::Overtaken(why) => {
                 Next::End(Outcome::Failed, format!("{}; and after the undo, {why}", entry.detail))
             }
             Health::Stuck { .. } => Next::End(Outcome::Failed, entry.detail.to_string()),
@@ -160,30 +181,50 @@ fn give_up(entry: &mut Entry, repair: &Repair, why: String, should_undo: bool) -
     Next::Phase(Phase::Undoing(0))
 }
 
-/// Whatever a step replaces is kept first, unless it is what the repair itself had put there.
+/// Half a repair is worth waiting for, so what may pass is given time to.
+async fn lasting_objection(
+    machine: &mut impl Machine,
+    entry: &Entry,
+    step: &Step,
+    settings: &Remediation,
+) -> Option<String> {
+    let mut began = None;
+    loop {
+        let objection = machine.objection(entry, Some(step)).await?;
+        let now = machine.wait().await;
+        if !objection.may_pass
+            || now - *began.get_or_insert(now) > settings.verify_within.unsigned()
+        {
+            return Some(objection.why);
+        }
+    }
+}
+
+/// Whatever a step replaces is first kept and recorded, unless the repair itself had put it there.
 async fn take_step(
     machine: &mut impl Machine,
     entry: &mut Entry,
     step: &Step,
 ) -> anyhow::Result<Performed> {
     let Step::Replace { path, old, new } = step else { return machine.perform(step).await };
-    let is_own = entry.kept.iter().any(|kept| kept.original == *path);
-    let kept = old
-        .as_ref()
-        .filter(|_| !is_own)
-        .map(|old| machine.keep(entry.id, path, old))
-        .transpose()?;
-    let performed = machine.perform(step).await?;
-    if matches!(performed, Performed::Done) {
-        let replaced_by = new.as_ref().map(|new| new.content.digest());
-        entry.kept.retain(|kept| kept.original != *path);
-        entry.kept.extend(kept.map(|kept| Kept {
-            path: kept,
-            original: path.clone(),
-            replaced_by,
-        }));
+    let digest = |content: Option<&Content>| content.map(Content::digest);
+    let replaced_by = digest(new.as_ref().map(|new| &new.content));
+    let earlier = entry.kept.iter().position(|kept| kept.original == *path);
+    let is_undoing_own =
+        earlier.is_some_and(|index| entry.kept[index].replaced_by == digest(old.as_ref()));
+    if let Some(old) = old.as_ref().filter(|_| earlier.is_none()) {
+        let kept = machine.keep(entry.id, path, old)?;
+        entry.kept.push(Kept { path: kept, original: path.clone(), replaced_by });
+        if let Err(error) = machine.record(entry) {
+            log::error!("repair {} goes on without its record: {error:#}", entry.id);
+        }
     }
-    Ok(performed)
+    let performed = machine.perform(step).await;
+    // Nothing is set aside if the original is back in its place, or never left it.
+    if matches!(performed, Ok(Performed::Done)) == is_undoing_own {
+        entry.kept.retain(|kept| kept.original != *path);
+    }
+    performed
 }
 
 /// Waits until the subject has been well for `stable_for`, or until it is clear that it will not be.
@@ -212,13 +253,18 @@ async fn verify(
                 }
                 if is_late && since == now {
                     entry.healthy_at = None;
-                    return Health::NotYet("it does not stay up".to_owned());
+                    let why = "it does not stay up".to_owned();
+                    return if repair.unit.is_some() {
+                        Health::Down(why)
+                    } else {
+                        Health::NotYet(why)
+                    };
                 }
             }
             _ => {
                 (well, entry.healthy_at) = (None, None);
                 // Just after kubelet's restart, the old pod is still there.
-                let may_pass = matches!(health, Health::NotYet(_))
+                let may_pass = matches!(health, Health::NotYet(_) | Health::Down(_))
                     || (matches!(health, Health::Stuck { .. }) && !may_unstick);
                 if !may_pass || is_late {
                     return health;

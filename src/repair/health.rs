@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Situation, restart_risks};
 use crate::formats::messages::Message;
-use crate::model::{File, Finding, PodName, Repair, Severity, Snapshot, Unit};
+use crate::model::{File, Finding, PodName, Repair, Severity, Snapshot, Source, Unit};
 use crate::rules::pods::crashes::loops;
 use crate::rules::pods::is_about;
 use crate::rules::static_pods::edits;
@@ -15,6 +15,8 @@ pub enum Health {
     /// With what names the present runs. It has to stay the same for the repair to count.
     Well(String),
     NotYet(String),
+    /// Not yet, and the unit itself is not up. If that lasts, the repair has done harm.
+    Down(String),
     /// kubelet does not replace the old pod. Says why it may not be restarted for that, if so.
     Stuck {
         objection: Option<String>,
@@ -115,15 +117,18 @@ fn judge(situation: &Situation<'_>, repair: &Repair) -> Result<String, Health> {
     lost_pod(situation, repair).map_or(Ok(runs), Err)
 }
 
-fn passes(snapshot: &Snapshot, urls: impl IntoIterator<Item = String>) -> Result<(), Health> {
+fn passes(snapshot: &Snapshot, urls: impl IntoIterator<Item = String>) -> Result<(), String> {
     let failing =
         urls.into_iter().find(|url| !snapshot.probes.get(url).is_some_and(|probe| probe.passed));
-    failing.map_or(Ok(()), |url| Err(Health::NotYet(format!("{url} does not answer as healthy"))))
+    failing.map_or(Ok(()), |url| Err(format!("{url} does not answer as healthy")))
 }
 
 fn of_unit(situation: &Situation<'_>, name: &str) -> Result<String, Health> {
     let snapshot = situation.snapshot;
-    let waiting = || Health::NotYet(format!("{name} is not running"));
+    if snapshot.is_blind(Source::Systemd) {
+        return Err(Health::NotYet("systemd cannot be asked".to_owned()));
+    }
+    let waiting = || Health::Down(format!("{name} is not running"));
     let details = snapshot.unit(name).and_then(Unit::details).ok_or_else(waiting)?;
     let is_down = |finding: &&Finding| {
         *finding.subject == *name && UNIT_IS_DOWN.contains(&finding.rule.as_str())
@@ -140,7 +145,7 @@ fn of_unit(situation: &Situation<'_>, name: &str) -> Result<String, Health> {
     if details.active_state != "active" || details.has_job {
         return Err(waiting());
     }
-    passes(snapshot, healthz(snapshot, name))?;
+    passes(snapshot, healthz(snapshot, name)).map_err(Health::Down)?;
     Ok(details.invocation.clone())
 }
 
@@ -180,7 +185,7 @@ fn of_pod(situation: &Situation<'_>, name: &PodName) -> Result<String, Health> {
     });
     let runs: Option<String> = runs.map(|run| run.map(|run| run.id.as_str())).collect();
     let runs = runs.ok_or_else(|| waiting("is not running"))?;
-    passes(snapshot, probes_of(pod, running))?;
+    passes(snapshot, probes_of(pod, running)).map_err(Health::NotYet)?;
     Ok(runs)
 }
 
@@ -192,6 +197,17 @@ fn lost_pod(situation: &Situation<'_>, repair: &Repair) -> Option<Health> {
         return (!repair.running_pods.is_empty())
             .then(|| Health::NotYet("the container runtime does not answer".to_owned()));
     };
+    let moves_path = repair
+        .changes
+        .iter()
+        .any(|change| matches!(&*change.key, "staticPodPath" | "--pod-manifest-path"));
+    if let Some(finding) = situation
+        .findings
+        .iter()
+        .find(|finding| moves_path && finding.rule == "static-pod-path-missing")
+    {
+        return Some(Health::Unwell(finding.summary.to_string()));
+    }
     let mut waiting = None;
     for name in repair.running_pods.iter().filter(|name| Some(*name) != own.as_ref()) {
         let refusal = snapshot.running_kubelet_said().find_map(|(message, _)| match message {
@@ -201,15 +217,11 @@ fn lost_pod(situation: &Situation<'_>, repair: &Repair) -> Option<Health> {
         if let Some(why) = refusal.filter(|_| repair.unit.is_some()) {
             return Some(Health::Unwell(format!("kubelet no longer admits {name}: {why}")));
         }
-        let is_meant_to_run = snapshot.manifest_of(name).is_some()
-            || (repair.unit.is_some() && was_static(snapshot, name));
-        if is_meant_to_run && !runtime.pod(name).is_some_and(|pod| pod.runs_something()) {
+        if snapshot.manifest_of(name).is_some()
+            && !runtime.pod(name).is_some_and(|pod| pod.runs_something())
+        {
             waiting = Some(Health::NotYet(format!("{name} ran before and does not now")));
         }
     }
     waiting
-}
-
-fn was_static(snapshot: &Snapshot, running: &PodName) -> bool {
-    snapshot.history.manifests.keys().any(|pod| snapshot.running_name(pod) == *running)
 }

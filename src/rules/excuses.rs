@@ -8,10 +8,12 @@ use crate::model::{Severity, Snapshot, Writer};
 
 /// A writer that has run for longer than this is stuck, and excuses nothing.
 const LONGEST_WORK: SignedDuration = SignedDuration::from_mins(15);
+/// A boot may wait this long for its network or for cloud-init before it starts kubelet.
+const SLOWEST_BOOT: SignedDuration = SignedDuration::from_mins(10);
 const CHECK_ON_WRITER: SignedDuration = SignedDuration::from_secs(2);
 
 /// kubeadm if it is at work, else any other program that is changing the node.
-pub fn active_writer(snapshot: &Snapshot) -> Option<&Writer> {
+fn active_writer(snapshot: &Snapshot) -> Option<&Writer> {
     let active = snapshot
         .host
         .writers
@@ -20,12 +22,18 @@ pub fn active_writer(snapshot: &Snapshot) -> Option<&Writer> {
     active.max_by_key(|writer| writer.name == "kubeadm")
 }
 
-/// When a node that has just booted or joined should have come up.
-pub fn start_grace_end(snapshot: &Snapshot, config: &Config) -> Timestamp {
+/// When the node booted, or joined if that was later.
+pub fn came_up_at(snapshot: &Snapshot) -> Timestamp {
     let joined_at =
         snapshot.kubelet.as_ref().and_then(|kubelet| kubelet.kubeconfig.as_ref()?.modified_at);
-    let began = snapshot.booted_at().max(joined_at.filter(|&at| at <= snapshot.now));
-    began.unwrap_or_default() + config.pods.start_grace.0
+    snapshot.booted_at().max(joined_at.filter(|&at| at <= snapshot.now)).unwrap_or_default()
+}
+
+/// When a node that has just booted or joined should be running its pods.
+pub fn start_grace_end(snapshot: &Snapshot, config: &Config) -> Timestamp {
+    let began = came_up_at(snapshot);
+    let kubelet_at = snapshot.kubelet_started_at().filter(|&at| at < began + SLOWEST_BOOT);
+    kubelet_at.map_or(began, |at| at.max(began)) + config.pods.start_grace.0
 }
 
 pub(super) fn apply(snapshot: &Snapshot, verdicts: &mut Verdicts) {

@@ -9,7 +9,7 @@ pub mod units;
 mod verdicts;
 pub mod words;
 
-pub use excuses::{active_writer, start_grace_end};
+pub use excuses::{came_up_at, start_grace_end};
 pub use verdicts::Verdicts;
 
 use crate::config::Config;

@@ -10,7 +10,7 @@ use crate::model::{
     RuntimePod, Snapshot, Standing,
 };
 use crate::rules::Verdicts;
-use crate::rules::pods::crashes::loops;
+use crate::rules::pods::crashes::{has_loop, loops};
 use crate::rules::static_pods::invalid::logged_rejection;
 use crate::rules::static_pods::{duplicate, edits};
 
@@ -94,11 +94,15 @@ fn note_version(known: &mut ManifestHistory, manifest: &Manifest, snapshot: &Sna
     let (pod_uid, standing) =
         earlier.map_or((None, Standing::Unproven), |earlier| (earlier.pod_uid, earlier.standing));
     let most = if file.content.bytes().len() > LARGEST_KEPT { 1 } else { MOST_VERSIONS };
+    let running = manifest.pod().and_then(|pod| snapshot.running_static_pod(&PodName::of(pod)));
+    let was_crashing =
+        has_loop(snapshot, running.filter(|running| running.sandbox.created_at < written_at));
     let by_kubeadm = snapshot.host.writers.iter().any(|writer| writer.name == "kubeadm");
     known.versions.push(ManifestVersion {
         file,
         written_at,
         by_kubeadm,
+        was_crashing,
         pod_uid,
         healthy_since: None,
         standing,

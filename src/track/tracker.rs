@@ -101,7 +101,9 @@ impl Tracker {
         for (id, finding) in absent {
             let is_unseen = |source| snapshot.sights.get(source).is_none_or(Sight::is_blind);
             let blind = finding.links.sources.iter().any(is_unseen);
-            if blind || verdicts.is_undecided(&id) || !confirmed(&id) {
+            // After a reset nothing can be decided any more, and nothing from before still holds.
+            let is_held = (blind || verdicts.is_undecided(&id)) && !snapshot.is_unjoined();
+            if is_held || !confirmed(&id) {
                 self.open.insert(id, finding);
             } else {
                 transitions.push(Transition::Cleared(finding));

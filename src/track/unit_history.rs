@@ -109,9 +109,7 @@ fn note_run(
 }
 
 fn first_copy(configuration: &Configuration, started_at: Timestamp) -> ConfigBaseline {
-    let rewritten = configuration
-        .files()
-        .filter(|file| file.changed_after(started_at) && file.modified_at > Some(started_at));
+    let rewritten = configuration.files().filter(|file| file.changed_after(started_at));
     ConfigBaseline {
         places: configuration.places(),
         files: FileCopy::all(configuration.files()),

@@ -5,13 +5,10 @@ use crate::support::node::{IMAGE, Node};
 
 const QUICK: &str = "static_pods.known_good_after = '3s'\npods.start_grace = '0s'\n";
 
-/// A control plane whose controller manager takes the lease at once, so that it fails sooner.
+/// A control plane whose manifests are all known-good.
 pub fn proven_control_plane(config: &str) -> Node {
     let node = Node::control_plane();
-    node.sh(&format!("sed -i 's/--leader-elect=true/--leader-elect=false/' {MANIFESTS}/kube-controller-manager.yaml"));
-    node.until(
-        "kubectl get node -o jsonpath='{..podCIDR}' | grep 10.244; pgrep -f 'leader-elec[t]=false'",
-    );
+    node.until("kubectl get node -o jsonpath='{..podCIDR}' | grep 10.244");
     let node = node.with_daemon(config);
     for pod in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
         node.known_good(pod);

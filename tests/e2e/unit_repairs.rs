@@ -136,6 +136,13 @@ fn a_restart_is_held_for_every_reason_to_hold_it() {
         "other.service",
         &format!("rm {other}"),
     );
+    let socket = "/etc/systemd/system/other.socket";
+    held(
+        &format!("echo '[Socket]' >{socket}"),
+        "invalid-edit",
+        "other.socket",
+        &format!("rm {socket}"),
+    );
     let own = format!("{DROP_INS}/30-a.conf");
     held(
         &format!("printf '[Service]\\nEnvironmentFile=/nowhere\\n' >{own}"),

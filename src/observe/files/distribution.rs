@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use super::configuration::option;
 use super::disk::Disk;
 use crate::formats::Origin;
-use crate::model::{Argument, Distribution, Kind};
+use crate::model::{Argument, Distribution, FileCopy, Kind, Program, Unit};
+use crate::rules::units::config_drift::values_of;
 
 const MICROK8S: &str = "/var/snap/microk8s";
 
@@ -32,6 +33,18 @@ pub fn identify(disk: &mut Disk, unit: Option<&str>) -> Distribution {
     }
 }
 
+/// What k3s or RKE2 reads from its config.yaml, as the options that stand for it.
+pub fn options_in_files(unit: &Unit) -> Vec<String> {
+    let files = unit.configuration.as_ref().filter(|files| files.program == Program::Rancher);
+    let values = files
+        .and_then(|files| values_of(files, &FileCopy::all(files.files())).ok())
+        .unwrap_or_default();
+    let option = |(key, (value, _)): (String, (String, Origin))| {
+        format!("--{key}={}", value.replace(['[', ']', ' ', '"'], ""))
+    };
+    values.into_iter().map(option).collect()
+}
+
 /// `supervisor` is the command line of the unit's main process.
 fn agent_directory(distribution: Distribution, supervisor: &[String]) -> PathBuf {
     let name = if distribution == Distribution::K3s { "k3s" } else { "rke2" };
@@ -49,11 +62,14 @@ pub fn embedded_arguments(
         Distribution::MicroK8s => return microk8s_arguments(disk),
         Distribution::K0s => vec![
             "--config=/run/k0s/kubelet/config.yaml".to_owned(),
+            "--root-dir=/var/lib/k0s/kubelet".to_owned(),
             "--container-runtime-endpoint=unix:///run/k0s/containerd.sock".to_owned(),
         ],
         _ => {
             let agent = agent_directory(distribution, supervisor).display().to_string();
-            let uses_docker = supervisor.iter().any(|argument| argument == "--docker");
+            let uses_docker = supervisor
+                .iter()
+                .any(|argument| matches!(argument.as_str(), "--docker" | "--docker=true"));
             let socket = if uses_docker {
                 "cri-dockerd/cri-dockerd.sock"
             } else {
@@ -62,11 +78,16 @@ pub fn embedded_arguments(
             let endpoint = option(supervisor, &["--container-runtime-endpoint"]);
             let endpoint =
                 endpoint.map_or_else(|| format!("unix:///run/k3s/{socket}"), str::to_owned);
-            vec![
+            let passed_on =
+                |own, flag| option(supervisor, &[own]).map(|value| format!("{flag}={value}"));
+            let mut flags = vec![
                 format!("--pod-manifest-path={agent}/pod-manifests"),
                 format!("--kubeconfig={agent}/kubelet.kubeconfig"),
                 format!("--container-runtime-endpoint={endpoint}"),
-            ]
+            ];
+            flags.extend(passed_on("--node-ip", "--node-ip"));
+            flags.extend(passed_on("--node-name", "--hostname-override"));
+            flags
         }
     };
     flags.into_iter().map(|text| Argument { text, origin: None }).collect()

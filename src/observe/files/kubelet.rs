@@ -26,7 +26,8 @@ pub fn find(
     let spawn = unit.map(|unit| {
         unit.spawn(&unit.loaded_inputs().unwrap_or_else(|| unit.inputs_on_disk()), manager)
     });
-    let command = spawn.map(|spawn| spawn.words()).unwrap_or_default();
+    let mut command = unit.map(distribution::options_in_files).unwrap_or_default();
+    command.extend(spawn.iter().flat_map(|spawn| spawn.words()));
     let is_embedded =
         process.is_none() && name.as_deref().and_then(distribution::embedding).is_some();
 

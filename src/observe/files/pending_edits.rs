@@ -14,6 +14,15 @@ use crate::observe::unit_lookup::UnitDirectories;
 /// systemd writes these itself.
 const ITS_OWN: [&str; 3] = ["generator", "transient", "system.control"];
 
+/// Of other kinds of unit, only the key that each cannot do without is checked.
+const NEEDED_KEYS: [(&str, &str); 5] = [
+    (".mount", "What"),
+    (".swap", "What"),
+    (".socket", "Listen"),
+    (".timer", "On"),
+    (".automount", "Where"),
+];
+
 pub fn look(
     disk: &mut Disk,
     manager: &Manager,
@@ -73,6 +82,21 @@ fn judge(
         being_written: files.iter().any(|file| file.being_written),
         fault: None,
     };
+    let needed = NEEDED_KEYS
+        .iter()
+        .find(|(kind, _)| instance.ends_with(kind))
+        .filter(|_| location.fragment.is_some() && !location.masked);
+    let sets = |key: &str, copy: &FileCopy| {
+        copy.content
+            .text()
+            .lines()
+            .any(|line| line.trim().starts_with(key) && !line.trim().ends_with('='))
+    };
+    if let Some((_, key)) =
+        needed.filter(|(_, key)| !FileCopy::all(&files).iter().any(|copy| sets(key, copy)))
+    {
+        edit.fault = Some(format!("it has no {key} setting").into());
+    }
     if instance.ends_with(".service") && location.fragment.is_some() && !location.masked {
         let copies = FileCopy::all(&files);
         let definition = Definition::read(

@@ -60,6 +60,7 @@ fn socket_of(disk: &mut Disk, kubelet: &Kubelet) -> Option<PathBuf> {
         Some(endpoint) if endpoint.value.starts_with("tcp://") => None,
         Some(endpoint) => Some(absolute(endpoint.value.trim_start_matches("unix://"))),
         // Until 1.23 the default was kubelet's own shim, which speaks an older CRI.
+        None if kubelet.flag("network-plugin").is_some() => None,
         None if !disk.stat(Path::new(DOCKERSHIM_SOCKET)).is_missing() => None,
         None => kubelet.config_is_whole().then(|| CONTAINERD_SOCKET.into()),
     }

@@ -3,13 +3,14 @@
 use jiff::SignedDuration;
 
 use super::{Situation, draft, on_writing, overwrite, reverse};
+use crate::formats::container_log::Peer;
 use crate::formats::settings;
 use crate::model::{
     Action, FileCopy, Finding, Hold, Kind, Manifest, ManifestHistory, ManifestVersion, PodName,
     Proposal, Reason, Severity, Snapshot, Source, Standing, Step,
 };
 use crate::repair::{classify, guards};
-use crate::rules::pods::crashes::loops;
+use crate::rules::pods::crashes::{Loop, loops};
 use crate::rules::static_pods::expected::{self, Reason as Wanted};
 use crate::rules::static_pods::{duplicate, edits};
 use crate::rules::words::listed;
@@ -192,21 +193,19 @@ fn other_cause(
     target: &ManifestVersion,
     edited: &FileCopy,
 ) -> Option<Hold> {
-    let (loops, name, written_at) =
-        (loops(snapshot), snapshot.running_name(pod), history.current()?.written_at);
+    let (loops, name, version) = (loops(snapshot), snapshot.running_name(pod), history.current()?);
     let changes = edits::between(&target.file, edited).unwrap_or_default();
-    let text = match loops.iter().find(|crash| crash.pod.name == name) {
+    let is_of_edit =
+        |crash: &&Loop<'_>| crash.pod.name == name && crash.last.finished_at > version.written_at;
+    let text = match loops.iter().find(is_of_edit) {
         None => {
-            "its pod has not crashed; only a rejected or crashing edit is rolled back automatically"
+            "its pod has not crashed since the edit; only a rejected or crashing edit is rolled back automatically"
         }
-        Some(crash)
-            if edits::is_named_in(&changes, crash.why()) && crash.last.finished_at > written_at =>
-        {
-            return None;
-        }
+        Some(crash) if crash.peer() == Some(Peer::Etcd) => "it exits because it cannot reach etcd",
+        Some(crash) if edits::is_named_in(&changes, crash.why()) => return None,
         Some(crash) if crash.peer().is_some() => "it exits because it cannot reach something else",
-        Some(crash) if crash.since < written_at => "it was crashing before the edit",
-        Some(crash) if crash.since > written_at + SOON_AFTER => {
+        Some(_) if version.was_crashing => "it was crashing before the edit",
+        Some(crash) if crash.since > version.written_at + SOON_AFTER => {
             "it began to crash long after the edit"
         }
         Some(_) => return None,
@@ -261,6 +260,13 @@ pub fn restore(situation: &Situation<'_>, finding: &Finding) -> Option<Proposal>
         holds.push(Hold::new(
             Reason::NoKnownGood,
             "it had not run for long enough to be known-good",
+        ));
+    }
+    // Going back past the last version is a rollback too, and that version would be kept nowhere.
+    if history.current().is_some_and(|last| last != version) {
+        holds.push(Hold::new(
+            Reason::NoKnownGood,
+            "its last version was not known-good yet, so this would restore an earlier one",
         ));
     }
     holds.extend(on_kubelet(snapshot));

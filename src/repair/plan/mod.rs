@@ -53,6 +53,7 @@ pub fn plan(situation: &Situation<'_>) -> Vec<Proposal> {
         holds.sort_by_key(|hold| {
             (
                 hold.reason != Reason::Paused,
+                hold.reason != Reason::Fought,
                 matches!(hold.reason, Reason::Settling | Reason::Cooldown | Reason::Window),
             )
         });
@@ -64,6 +65,10 @@ pub fn plan(situation: &Situation<'_>) -> Vec<Proposal> {
 fn propose(situation: &Situation<'_>, finding: &Finding) -> Option<Proposal> {
     match finding.rule.as_str() {
         "unit-needs-reload" | "unit-needs-restart" => units::refresh(situation, finding),
+        "unit-invalid" => units::refresh(
+            situation,
+            finding.symptoms.iter().find(|symptom| symptom.rule.starts_with("unit-needs"))?,
+        ),
         "static-pod-path-missing" => static_pod_path::correct(situation, finding),
         "manifest-missing" => manifests::restore(situation, finding),
         "manifest-duplicate" => manifests::move_duplicates(situation, finding),

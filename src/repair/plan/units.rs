@@ -3,7 +3,7 @@
 use super::{Situation, draft, overwrite};
 use crate::config::RestartStale;
 use crate::formats::kubelet_flags::Flags;
-use crate::formats::unit::loaded;
+use crate::formats::unit::loaded::{self, Property};
 use crate::model::{
     Action, File, FileCopy, Finding, Hold, Proposal, Reason, Snapshot, Standing, Step, Unit,
     UnitVersion,
@@ -77,6 +77,11 @@ pub fn refresh(situation: &Situation<'_>, finding: &Finding) -> Option<Proposal>
         .filter(|_| !owns_files)
         .and_then(|version| way_back(unit, version))
         .unwrap_or_default();
+    let may_reload = !snapshot.host.has_nvidia_devices
+        && situation.config.remediation.actions.contains(&Action::ReloadSystemd);
+    if repair.undo.contains(&Step::Reload) && !repair.steps.contains(&Step::Reload) && !may_reload {
+        repair.undo.clear();
+    }
     if repair.undo.is_empty() {
         cautions.push(
             format!("nodemend has no files to go back to if {} does not come up", unit.name).into(),
@@ -243,8 +248,18 @@ fn of_restart(
 
 /// A unit that is being stopped counts too.
 pub fn is_stopped(unit: &Unit) -> bool {
-    unit.details()
-        .is_none_or(|details| details.is_stopped() || details.active_state == "deactivating")
+    unit.details().is_none_or(|details| {
+        // A stop that goes badly leaves it failed. After a crash systemd would have restarted it.
+        let is_restarted = details
+            .properties
+            .get("Restart")
+            .is_some_and(|policy| *policy != Property::Text("no".to_owned()));
+        let gave_up = details.result == "start-limit-hit"
+            || (details.restarts > 0 && details.result != "timeout");
+        details.is_stopped()
+            || details.active_state == "deactivating"
+            || (details.active_state == "failed" && is_restarted && !gave_up)
+    })
 }
 
 /// The files that it is running with, or else those that it last ran well with.

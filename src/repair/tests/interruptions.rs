@@ -11,7 +11,7 @@ use crate::config::Remediation;
 use crate::model::{
     Access, Action, Content, Entry, FileCopy, FindingId, Ledger, Outcome, Repair, Step,
 };
-use crate::repair::execute::{Machine, Performed, carry_out};
+use crate::repair::execute::{Machine, Objection, Performed, carry_out};
 use crate::repair::health::Health;
 
 const FILE: &str = "/etc/file";
@@ -79,7 +79,7 @@ impl Machine for Host {
         Ok(())
     }
 
-    async fn objection(&mut self, _: &Entry, _: Option<&Step>) -> Option<String> {
+    async fn objection(&mut self, _: &Entry, _: Option<&Step>) -> Option<Objection> {
         self.halt_if_dead().await;
         None
     }

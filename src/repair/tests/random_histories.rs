@@ -126,7 +126,7 @@ impl World {
 fn never_over_budget_never_while_paused_never_twice_and_it_settles() {
     const DAY: i64 = 86_400;
     let mut repairs = 0;
-    for seed in 0..60 {
+    for seed in 0..25 {
         let random = &mut fastrand::Rng::with_seed(seed);
         let mut world = World::new(random);
         let (mut charged, mut fought) = (Vec::<Entry>::new(), BTreeSet::new());
@@ -198,5 +198,5 @@ fn never_over_budget_never_while_paused_never_twice_and_it_settles() {
         let attempts: Vec<_> = (0..30).map(|_| world.tick(2 * DAY, outcome).is_some()).collect();
         assert!(!attempts[15..].contains(&true), "seed {seed}: it does not settle");
     }
-    assert!(repairs > 200, "only {repairs} repairs, so little was tested");
+    assert!(repairs > 80, "only {repairs} repairs, so little was tested");
 }

@@ -46,7 +46,13 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
     let files = &kubelet.configuration;
     let unusable =
         values_of(files, &FileCopy::all(files.files())).err().filter(|unusable| unusable.certain);
-    let unusable = unusable.filter(|_| kubelet.process.is_none() || logged.is_some());
+    // A distribution writes kubelet's config itself, some time after its own start.
+    let is_down = snapshot
+        .kubelet_unit()
+        .and_then(|unit| unit.details())
+        .is_some_and(|details| details.main_pid.is_none());
+    let unusable =
+        unusable.filter(|_| (is_down && !kubelet.distribution.owns_files()) || logged.is_some());
     let is_looping = snapshot
         .kubelet_unit()
         .is_some_and(|unit| failing_since(snapshot, unit, verdicts).is_some());

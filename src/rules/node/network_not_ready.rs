@@ -1,3 +1,5 @@
+use jiff::SignedDuration;
+
 use crate::config::Config;
 use crate::model::{Evidence, File, RuntimeSetup, Severity, Snapshot, Source};
 use crate::rules::{Family, Rule, Verdicts, start_grace_end};
@@ -17,6 +19,9 @@ last boot.",
     check,
 };
 
+/// What the runtime says sooner than this after a file has come is about the time before it.
+const TIME_TO_READ: SignedDuration = SignedDuration::from_secs(2);
+
 pub const SUBJECT: &str = "pod-network";
 
 pub const EFFECT: &str = "the node is NotReady, and only host-network pods start";
@@ -27,7 +32,15 @@ pub const INSTALL_ADD_ON: &str =
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     let (Some(runtime), Some(setup)) = (&snapshot.runtime, &snapshot.runtime_setup) else { return };
     let Some(problem) = &runtime.network_problem else { return };
-    if setup.cni_files.iter().any(File::is_undecided) {
+    let written_at = setup.cni_files.iter().filter_map(|file| file.changed_at).max();
+    let read_by = written_at
+        .filter(|&at| at <= snapshot.now)
+        .map(|at| at + TIME_TO_READ)
+        .filter(|&at| runtime.seen_at < at);
+    if let Some(at) = read_by {
+        verdicts.is_before(at.max(snapshot.now + SignedDuration::from_millis(1)));
+    }
+    if read_by.is_some() || setup.cni_files.iter().any(File::is_undecided) {
         return verdicts.all_undecided();
     }
     let was_ready = snapshot.history.network_ready_in.as_ref() == Some(&snapshot.host.boot_id);

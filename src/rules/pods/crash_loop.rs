@@ -49,6 +49,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         }
         // A static pod that fails by itself will do so however long the node is given.
         let fails_by_itself = subject.manifest.is_some()
+            && crash.seen > 1
             && crash.peer().is_none()
             && !matches!(crash.last.code, 0 | 137 | 143);
         let severity = if fails_by_itself {

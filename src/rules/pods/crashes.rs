@@ -20,6 +20,8 @@ pub struct Loop<'a> {
     pub container: &'a Container,
     pub last: &'a Exit,
     pub since: Timestamp,
+    /// Its exits in this boot that were seen, and not merely inferred from a back-off.
+    pub seen: usize,
     /// Set while it is running again: when that will have lasted long enough to count.
     pub recovers_at: Option<Timestamp>,
 }
@@ -103,7 +105,7 @@ fn loop_of<'a>(
         }
     };
     let since = backing_off.map_or(first.finished_at, |fact| fact.first.min(first.finished_at));
-    (!is_over).then_some(Loop { pod, container, last, since, recovers_at })
+    (!is_over).then_some(Loop { pod, container, last, since, seen: streak.len(), recovers_at })
 }
 
 /// The last exits that followed closely on one another, in this boot.

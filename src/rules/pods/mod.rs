@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::formats::manifest::Pod;
 use crate::formats::messages::PodRef;
 use crate::model::{Kind, Manifest, PodName, RuntimePod, Severity, Snapshot};
-use crate::rules::{Verdicts, start_grace_end};
+use crate::rules::{Verdicts, came_up_at, start_grace_end};
 
 const SET_UP_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
 
@@ -81,7 +81,7 @@ impl<'a> Subject<'a> {
         verdicts: &mut Verdicts,
     ) -> bool {
         let grace_end = start_grace_end(snapshot, config);
-        let began = grace_end - config.pods.start_grace.0;
+        let began = came_up_at(snapshot);
         // kubeadm writes the manifests just after kubelet's kubeconfig, and before kubelet's config.
         let configured_at = snapshot
             .kubelet
@@ -89,8 +89,11 @@ impl<'a> Subject<'a> {
             .and_then(|kubelet| kubelet.configuration.main.as_ref()?.modified_at);
         let set_up_at =
             configured_at.filter(|&at| at < began + SET_UP_TAKES).map_or(began, |at| at.max(began));
-        let was_edited =
-            self.manifest.is_some_and(|manifest| manifest.file.changed_after(set_up_at));
+        // RKE2 and its kin write their manifests anew at each start.
+        let is_generated =
+            snapshot.kubelet.as_ref().is_some_and(|kubelet| kubelet.distribution.owns_files());
+        let was_edited = !is_generated
+            && self.manifest.is_some_and(|manifest| manifest.file.changed_after(set_up_at));
         !was_edited && verdicts.is_before(grace_end)
     }
 

@@ -1,15 +1,15 @@
 use super::expected::{self, Reason, consequence};
 use super::path_missing;
 use crate::config::Config;
-use crate::model::{Evidence, File, Severity, Snapshot};
+use crate::model::{Distribution, Evidence, File, Severity, Snapshot};
 use crate::rules::words::shell_word;
-use crate::rules::{Family, Rule, Verdicts};
+use crate::rules::{Family, Rule, Verdicts, start_grace_end};
 
 pub const RULE: Rule = Rule {
     name: "manifest-missing",
     family: Family::StaticPods,
     means: "a static pod that this node should have has no manifest",
-    severity: "critical",
+    severity: "critical; info while RKE2, which writes its own manifests, is stopped or starting",
     details: "\
 A node should have each static pod that it had before, also if the manifest went while nodemend was \
 down; each component that kubeadm set up on it; and each pod in `static_pods.required`. A renamed file \
@@ -42,7 +42,15 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             continue;
         }
         let summary = format!("static pod {} has no manifest", expected.pod);
-        let finding = verdicts.raise(Severity::Critical, expected.subject(), summary);
+        let is_generated = snapshot
+            .kubelet
+            .as_ref()
+            .is_some_and(|kubelet| kubelet.distribution == Distribution::Rke2);
+        let will_be_written = is_generated
+            && (snapshot.kubelet_started_at().is_none()
+                || verdicts.is_before(start_grace_end(snapshot, config)));
+        let severity = if will_be_written { Severity::Info } else { Severity::Critical };
+        let finding = verdicts.raise(severity, expected.subject(), summary);
         let replacement = pods.valid().find(|(manifest, _)| manifest.file.path == expected.path);
         let state = replacement.map_or("(not there)".to_owned(), |(_, pod)| {
             format!("(now defines {}/{})", pod.namespace, pod.name)

@@ -19,16 +19,36 @@ pub fn quote(manifest: &Manifest, line: usize) -> Evidence {
 fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     let (_, after) =
         line.split_once(&format!("{key}:")).or_else(|| line.split_once(&format!("{key}\":")))?;
-    Some(after.split([',', '}']).next()?.trim().trim_matches(['"', '\'']))
+    let after = after.trim();
+    Some(match after.chars().next().filter(|quote| "\"'".contains(*quote)) {
+        Some(quote) if line.contains('{') => after[1..].split(quote).next()?,
+        Some(quote) => after[1..].rsplit_once(quote).map_or(&after[1..], |(inner, _)| inner),
+        None if line.contains('{') => after.split([',', '}']).next()?.trim(),
+        None => after,
+    })
 }
 
 /// `text` as it may be shown, if it can quote line `line` of `content`.
 pub fn masked_near(content: &str, line: usize, text: &str) -> Masked {
     let lines: Vec<&str> = content.lines().skip(line.saturating_sub(2)).take(3).collect();
     let own = content.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-    let Some(value) = field(own, "value") else { return Masked::new(text) };
-    let names = lines.iter().filter_map(|line| field(line, "name"));
-    names.fold(Masked::new(text), |text, name| Masked::quoting(&text, name, value))
+    let item =
+        |line: &str| Some(line.trim().strip_prefix("- ")?.trim_matches(['"', '\'']).to_owned());
+    let flag_before = lines.first().filter(|_| line > 1).and_then(|before| item(before));
+    match (
+        field(own, "value"),
+        flag_before.filter(|flag| flag.starts_with("--") && !flag.contains('=')),
+        item(own),
+    ) {
+        (Some(value), ..) => {
+            let names = lines.iter().filter_map(|line| field(line, "name"));
+            names.fold(Masked::new(text), |text, name| Masked::quoting(&text, name, value))
+        }
+        (None, Some(flag), Some(value)) if !value.starts_with('-') => {
+            Masked::quoting(text, &flag, &value)
+        }
+        _ => Masked::new(text),
+    }
 }
 
 pub fn masked_line(content: &str, line: usize) -> Masked {
@@ -44,6 +64,8 @@ mod tests {
     fn a_value_is_masked_by_the_name_beside_it() {
         let env = "- name: DB_PASSWORD\n  value: 1234\n- name: A\n  value: b\n\n- {name: MY_TOKEN, value: \"x y\"}\n";
         assert_eq!(&*masked_line(env, 2), "  value: ***");
+        assert_eq!(&*masked_line("- name: A_TOKEN\n  value: \"a,b}\"", 2), "  value: \"***\"");
+        assert_eq!(&*masked_line("- --token\n- abc", 2), "- ***");
         assert_eq!(&*masked_line(env, 4), "  value: b");
         assert_eq!(&*masked_line(env, 6), "- {name: MY_TOKEN, value: \"***\"}");
     }

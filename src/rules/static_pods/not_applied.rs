@@ -58,8 +58,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             continue;
         }
         let still_runs = running.is_some_and(RuntimePod::runs_something);
-        let has_to_stop =
-            running.is_some_and(|running| running.sandbox.ready) && is_old && still_runs;
+        let has_to_stop = is_old && !has_loop(snapshot, running);
         let stopped_at = running
             .into_iter()
             .flat_map(|running| &running.containers)

@@ -1,3 +1,4 @@
+use super::invalid::obstacles;
 use super::load_drift::{changes_process, pending_reload};
 use super::run_drift::{between, disk_spawn, flag_name, launch_of, loaded_spawn};
 use super::{Area, show_differences};
@@ -62,9 +63,9 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
         );
         finding.caused_by(&["unit-invalid"], &unit.name);
         finding.fix(
-            match unit.on_disk().refusals.is_empty() || !unit.has_fragment || unit.masked {
+            match obstacles(snapshot, unit).is_empty() || !unit.has_fragment || unit.masked {
                 true => format!("systemctl daemon-reload{}", if restarts { &restart } else { "" }),
-                false => "correct the unit first: systemd would refuse it as it is".to_owned(),
+                false => "correct the unit first: as it is, it would not start".to_owned(),
             },
         );
     }
