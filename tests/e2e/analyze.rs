@@ -26,7 +26,7 @@ fn outline(findings: &Value) -> Vec<String> {
 
 #[test]
 fn a_bundle_has_the_findings_of_check_and_no_secrets() {
-    let node = Node::kubelet().with_daemon("");
+    let node = Node::kubelet().with_daemon("[remediation]\nsettle = \"1s\"\n");
     let drop_in = |value: &str| {
         format!(
             "[Service]\nEnvironment=API_TOKEN=planted-{value} \"SITE=planted {value}\" low=plantd\nEnvironmentFile=/etc/site.env\n"
