@@ -13,7 +13,9 @@ const ROUNDS: usize = 200;
 const IDLE: Duration = Duration::from_secs(60);
 
 fn main() {
-    let wanted = |name: &str| std::env::args().skip(1).filter(|word| !word.starts_with('-')).all(|word| word == name);
+    let wanted = |name: &str| {
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).all(|word| word == name)
+    };
     if wanted("control-plane") {
         let node = Node::control_plane().with_daemon("static_pods.known_good_after = '3s'");
         node.known_good("kube-apiserver");
@@ -25,7 +27,11 @@ fn main() {
         let node = Node::kubelet();
         node.sh("echo 'maxPods: 300' >>/var/lib/kubelet/config.yaml");
         for number in 0..250 {
-            std::fs::write(node.path(&format!("{MANIFESTS}/{number}.yaml")), pod(&format!("p{number}"), "exec sleep 100000")).unwrap();
+            std::fs::write(
+                node.path(&format!("{MANIFESTS}/{number}.yaml")),
+                pod(&format!("p{number}"), "exec sleep 100000"),
+            )
+            .unwrap();
         }
         node.restart_kubelet();
         while node.sh("pgrep -cxf 'sleep 100000' || true") != "250" {
@@ -38,7 +44,8 @@ fn main() {
 }
 
 fn percentiles(what: &str, microseconds: &str) {
-    let mut times: Vec<f64> = microseconds.lines().map(|line| line.parse::<f64>().unwrap() / 1000.0).collect();
+    let mut times: Vec<f64> =
+        microseconds.lines().map(|line| line.parse::<f64>().unwrap() / 1000.0).collect();
     times.sort_by(f64::total_cmp);
     let at = |share: f64| times[(times.len() as f64 * share).ceil() as usize - 1];
     println!("{what}: median {:.0} ms, p99 {:.0} ms, of {}", at(0.5), at(0.99), times.len());
@@ -56,11 +63,16 @@ fn idle(node: &Node, what: &str) {
     std::thread::sleep(IDLE);
     let share = (cpu() - before) / began.elapsed().as_secs_f64() * 100.0;
     let memory = node.sh(&format!("for P in {processes}; do cat /proc/$P/smaps_rollup; done | awk '/^Pss:/ {{kb += $2}} END {{print kb}}'"));
-    println!("idle on {what}: {share:.3}% of a core, PSS {:.1} MB", memory.parse::<f64>().unwrap() * 1.024 / 1000.0);
+    println!(
+        "idle on {what}: {share:.3}% of a core, PSS {:.1} MB",
+        memory.parse::<f64>().unwrap() * 1.024 / 1000.0
+    );
 }
 
 fn check(node: &Node) {
-    let timed = format!("for i in $(seq {ROUNDS}); do A=${{EPOCHREALTIME/./}}; nodemend check >/dev/null; echo $((${{EPOCHREALTIME/./}} - A)); done");
+    let timed = format!(
+        "for i in $(seq {ROUNDS}); do A=${{EPOCHREALTIME/./}}; nodemend check >/dev/null; echo $((${{EPOCHREALTIME/./}} - A)); done"
+    );
     percentiles("check", &node.sh(&timed));
 }
 

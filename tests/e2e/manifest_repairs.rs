@@ -34,6 +34,24 @@ fn an_edit_is_taken_back_once_and_a_delicate_one_never() {
     assert_eq!((node.read("/root/target.yaml"), node.history().len()), ("kind: [\n".to_owned(), 1));
 }
 
+/// As a standby controller manager does: it runs well with the bad value until it has to lead.
+#[test]
+fn a_known_good_version_that_crashes_at_failover_gives_way_to_the_one_before() {
+    let node = Node::kubelet();
+    let script = "until [ -e /srv/lead ]; do sleep 0.2; done; case $0 in *172*) echo Error: ${0#*=} is wrong; exit 1; esac; sleep 100000";
+    let volume = "    args: [--cidr=10.244.0.0/16]\n    volumeMounts: [{name: srv, mountPath: /srv}]\n  volumes: [{name: srv, hostPath: {path: /srv}}]\n";
+    let good = pod("a", script) + volume;
+    let path = node.write_manifest("a", &good);
+    let node = node.with_daemon(AUTO);
+    node.known_good("a");
+    node.write("/tmp/new", good.replace("10.244", "172.27"));
+    node.sh(&format!("cp /tmp/new /etc/kubernetes/new; mv /etc/kubernetes/new {path}"));
+    node.until("nodemend status --format json | grep '\"known_good_versions\": 2'");
+
+    node.heals("a crash at failover", "roll-back-manifest", || drop(node.sh("touch /srv/lead")));
+    assert_eq!(node.read(&path), good);
+}
+
 #[test]
 fn incident_c_and_a_deleted_scheduler_are_mended() {
     let node = proven_control_plane(AUTO);

@@ -54,6 +54,7 @@ pub fn plan(situation: &Situation<'_>) -> Vec<Proposal> {
             (
                 hold.reason != Reason::Paused,
                 hold.reason != Reason::Fought,
+                !hold.binds_people,
                 matches!(hold.reason, Reason::Settling | Reason::Cooldown | Reason::Window),
             )
         });
