@@ -38,6 +38,8 @@ need_packages() {
         install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+need_venv() { python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv; }
+
 # Installs a conda-forge package once, and puts it on the PATH.
 from_conda_forge() {
     local prefix=$tools/${1//[^a-z0-9.]/-}
