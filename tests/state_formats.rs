@@ -1,0 +1,41 @@
+//! What a release has stored opens, whole, in every later one.
+
+use std::path::Path;
+
+use nodemend::model::{History, Ledger};
+use nodemend::state::{self, Document, Progress};
+use serde_json::Value;
+
+/// Later releases may add fields, and may lose none.
+fn contains(loaded: &Value, stored: &Value) -> bool {
+    match (loaded, stored) {
+        (Value::Object(loaded), Value::Object(stored)) => stored
+            .iter()
+            .all(|(key, stored)| loaded.get(key).is_some_and(|loaded| contains(loaded, stored))),
+        (Value::Array(loaded), Value::Array(stored)) => {
+            loaded.len() == stored.len()
+                && loaded.iter().zip(stored).all(|(loaded, stored)| contains(loaded, stored))
+        }
+        _ => loaded == stored,
+    }
+}
+
+fn loads_whole<T: Document + PartialEq>(format: &str) {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/state").join(format);
+    let stored: Value =
+        serde_json::from_slice(&std::fs::read(directory.join(T::FILE)).unwrap()).unwrap();
+    let loaded: T = state::read(&directory).unwrap();
+    assert!(loaded != T::default(), "{} is empty, and so shows nothing", T::FILE);
+    assert!(
+        contains(&serde_json::to_value(&loaded).unwrap(), &stored["data"]),
+        "{} lost something",
+        T::FILE
+    );
+}
+
+#[test]
+fn format_1_loads_whole() {
+    loads_whole::<History>("format-1");
+    loads_whole::<Ledger>("format-1");
+    loads_whole::<Progress>("format-1");
+}
