@@ -121,14 +121,14 @@ impl Snapshot {
         let all = self.runtime.iter().flat_map(|runtime| &runtime.pods);
         let running = all.filter(|running| running.is_static).map(|running| &running.name);
         // A cloud provider or a distribution may name the node in a way that no flag shows.
-        let named_otherwise = !running.clone().any(|name| name.name.ends_with(&suffix));
+        let usual = PodName::new(&pod.namespace, &format!("{}{suffix}", pod.name));
+        if running.clone().any(|name| name.name.ends_with(&suffix)) {
+            return usual;
+        }
         let prefix = format!("{}-", pod.name);
         let alike = running
             .filter(|name| name.namespace == pod.namespace && name.name.starts_with(&prefix));
-        match alike.filter(|_| named_otherwise).min_by_key(|name| name.name.len()) {
-            Some(name) => name.clone(),
-            None => PodName::new(&pod.namespace, &format!("{}{suffix}", pod.name)),
-        }
+        alike.min_by_key(|name| name.name.len()).cloned().unwrap_or(usual)
     }
 
     /// The newest pod that the runtime has under a static pod's name.

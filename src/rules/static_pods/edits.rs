@@ -1,5 +1,7 @@
 //! What changed between two versions of a manifest, and whether a running pod is of the current one.
 
+use std::sync::Arc;
+
 use crate::formats::manifest::{self, Container, Pod, Verdict};
 use crate::formats::settings::{self, Change as KeyChange};
 use crate::model::{
@@ -112,9 +114,21 @@ pub fn is_current(snapshot: &Snapshot, pod: &Pod, running: &RuntimePod) -> Optio
     let made_from = history.into_iter().flat_map(|history| history.versions.iter().rev());
     let made_from =
         made_from.into_iter().find(|version| version.pod_uid.as_ref() == Some(&running.uid));
-    match made_from.map(|version| manifest::read(version.file.content.bytes())) {
+    // Nearly always that is the file on disk, which has been parsed already.
+    let parsed = |file: &FileCopy| {
+        let manifests = &snapshot.static_pods.manifests;
+        let on_disk = manifests
+            .binary_search_by(|manifest| manifest.file.path.cmp(&file.path))
+            .ok()
+            .map(|index| &manifests[index]);
+        match on_disk.filter(|manifest| manifest.file.content.as_ref() == Some(&file.content)) {
+            Some(manifest) => Arc::clone(&manifest.verdict),
+            None => Arc::new(manifest::read(file.content.bytes())),
+        }
+    };
+    match made_from.map(|version| parsed(&version.file)).as_deref() {
         _ if same_arguments == Some(false) => Some(false),
-        Some(Verdict::Pod(then)) => Some(essence(&then) == essence(pod)),
+        Some(Verdict::Pod(then)) => Some(std::ptr::eq(then, pod) || essence(then) == essence(pod)),
         _ => {
             let written_at =
                 history.and_then(ManifestHistory::current).map(|version| version.written_at);

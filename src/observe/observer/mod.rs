@@ -1,0 +1,246 @@
+//! Keeps a snapshot current. Events only say "look again", and no source waits for another.
+
+mod start;
+mod take;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use jiff::Timestamp;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+
+use super::cri::Cri;
+use super::log_file::LogFile;
+use super::looks::{Event, Seen, WatchedFiles};
+use super::schedule::{Lane, Schedule};
+use super::systemd::{self, Bus, Loaded, Signal};
+use super::worker::Worker;
+use super::{journal, network};
+use crate::config::Config;
+use crate::model::{History, Logs, Sight, Snapshot, Source, Wants};
+
+const NOW: Duration = Duration::ZERO;
+/// Lets a save finish, and a burst of events become one look.
+const AFTER_EVENT: Duration = Duration::from_millis(35);
+/// For a source that is blind, polled, or about to change.
+const SOON: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Look until everything has been seen once.
+    Once,
+    Follow,
+}
+
+#[derive(Default)]
+pub struct JournalCounts {
+    pub entries: u64,
+    pub drop_notices: u64,
+    pub dropped: u64,
+}
+
+pub struct Observer {
+    pub snapshot: Snapshot,
+    /// When the last look at the files began that had systemd's present state to go by.
+    pub looked_at: Option<Timestamp>,
+    pub journal_cursor: Option<String>,
+    /// Since the caller last took them.
+    pub journal_counts: JournalCounts,
+    mode: Mode,
+    config: Arc<Config>,
+    wants: Wants,
+    schedule: Schedule,
+    looks: FuturesUnordered<LocalBoxFuture<'static, (Lane, Seen)>>,
+    events: (UnboundedSender<Event>, UnboundedReceiver<Event>),
+    followers: JoinSet<()>,
+    bus: Option<Bus>,
+    loaded: Option<Arc<Loaded>>,
+    /// No reload has happened since `loaded` was read.
+    definitions_stand: bool,
+    files_are_in_step: bool,
+    retries: u32,
+    files: Worker<WatchedFiles>,
+    log_file: Worker<LogFile>,
+    network: Worker<()>,
+    cri: Option<Box<Cri>>,
+}
+
+impl Observer {
+    pub fn new(
+        mode: Mode,
+        config: Arc<Config>,
+        history: History,
+        logs: Logs,
+        journal_cursor: Option<String>,
+    ) -> Self {
+        let events = unbounded_channel();
+        let mut observer = Self {
+            snapshot: Snapshot { now: Timestamp::now(), history, logs, ..Snapshot::default() },
+            looked_at: None,
+            journal_cursor,
+            journal_counts: JournalCounts::default(),
+            mode,
+            config: Arc::clone(&config),
+            wants: Wants::default(),
+            schedule: Schedule::default(),
+            looks: FuturesUnordered::new(),
+            files: Worker::new(WatchedFiles::new((mode == Mode::Follow).then(|| events.0.clone()))),
+            events,
+            followers: JoinSet::new(),
+            bus: None,
+            loaded: None,
+            definitions_stand: false,
+            files_are_in_step: false,
+            retries: 0,
+            log_file: Worker::default(),
+            network: Worker::default(),
+            cri: None,
+        };
+        observer.configure(config);
+        observer
+    }
+
+    /// Looks at everything again, under these settings.
+    pub fn configure(&mut self, config: Arc<Config>) {
+        let restarts_followers = self.followers.is_empty() || config.units != self.config.units;
+        self.config = config;
+        self.definitions_stand = false;
+        self.schedule.ask(Lane::Network, NOW);
+        if systemd::is_running() {
+            self.schedule.ask(Lane::Systemd, NOW);
+        } else {
+            self.see(Source::Systemd, Sight::not_applicable("this machine does not run systemd"));
+            self.see(Source::Journal, Sight::not_applicable("this machine does not run systemd"));
+            self.schedule.ask(Lane::Files, NOW);
+        }
+        if self.mode == Mode::Follow && restarts_followers {
+            self.followers = JoinSet::new();
+            let events = self.events.0.clone();
+            // Without these events the rescan still finds every change.
+            self.followers
+                .spawn(network::follow(move || drop(events.send(Event::NetworkChanged))).map(drop));
+            if systemd::is_running() {
+                let (events, cursor) = (self.events.0.clone(), self.journal_cursor.clone());
+                let deliver = move |answer| drop(events.send(Event::Journal(answer)));
+                self.followers.spawn(journal::follow(self.config.units.clone(), cursor, deliver));
+            }
+        }
+    }
+
+    /// Whether nothing is left to look at for now.
+    pub fn is_settled(&self) -> bool {
+        self.schedule.is_settled() && self.snapshot.sights.contains_key(&Source::Journal)
+    }
+
+    /// Takes the questions that the rules have asked.
+    pub fn want(&mut self, wants: Wants) {
+        let before = std::mem::replace(&mut self.wants, wants);
+        let news = [
+            (Lane::Files, !self.wants.paths.is_subset(&before.paths)),
+            (Lane::Files, !self.wants.namespaces.is_subset(&before.namespaces)),
+            (Lane::Systemd, !self.wants.unit_details.is_subset(&before.unit_details)),
+            (
+                Lane::Probes,
+                !self.wants.probes.is_subset(&before.probes) && self.mode == Mode::Follow,
+            ),
+            (Lane::Files, self.wants.pending_edits && !before.pending_edits),
+            (Lane::Node, self.wants.node && !before.node),
+        ];
+        for (lane, _) in news.into_iter().filter(|(_, is_new)| *is_new) {
+            self.schedule.ask(lane, NOW);
+        }
+        if !self.wants.node {
+            self.snapshot.node = None;
+            self.snapshot.sights.remove(&Source::Kubernetes);
+        }
+    }
+
+    /// For the second look that a finding needs.
+    pub fn look_at_files_by(&mut self, time: Timestamp) {
+        self.schedule.ask(Lane::Files, until(time));
+    }
+
+    /// For a verdict that is about to change with time.
+    pub fn look_at_all_by(&mut self, time: Timestamp) {
+        for lane in [Lane::Systemd, Lane::Files, Lane::Cri] {
+            self.schedule.ask(lane, until(time));
+        }
+    }
+
+    /// Returns when the snapshot has changed, or the journal's counts have. True for the former.
+    /// Dropping the future loses nothing.
+    pub async fn advance(&mut self) -> bool {
+        loop {
+            let next = self.schedule.next();
+            let due = async { tokio::time::sleep_until(next?.0).map(|()| next).await };
+            let changed = tokio::select! {
+                biased;
+                Some((lane, seen)) = self.looks.next() => {
+                    self.schedule.finish(lane);
+                    self.take(seen)
+                }
+                Some((_, lane)) = due => {
+                    if self.start(lane) { continue } else { true }
+                }
+                Some(event) = self.events.1.recv() => match event {
+                    Event::Journal(answer) => self.take_logs(Source::Journal, answer),
+                    hint => {
+                        self.take_hint(hint);
+                        continue;
+                    }
+                },
+            };
+            self.snapshot.now = Timestamp::now();
+            self.snapshot.logs.expire(self.snapshot.now);
+            return changed;
+        }
+    }
+
+    fn see(&mut self, source: Source, sight: Sight) {
+        self.snapshot.sights.insert(source, sight);
+    }
+
+    fn seen<T>(&mut self, source: Source, result: Result<T, impl std::fmt::Display>) -> Option<T> {
+        self.see(
+            source,
+            result.as_ref().map_or_else(Sight::blind, |_| Sight::Seen { at: Timestamp::now() }),
+        );
+        result.ok()
+    }
+
+    fn repeat(&mut self, lane: Lane, after: Duration) {
+        if self.mode == Mode::Follow {
+            self.schedule.ask(lane, after);
+        }
+    }
+
+    fn rescan(&self) -> Duration {
+        self.config.daemon.rescan.unsigned().max(SOON)
+    }
+
+    fn take_hint(&mut self, event: Event) {
+        match event {
+            Event::FileChanged => self.schedule.ask(Lane::Files, AFTER_EVENT),
+            Event::NetworkChanged => self.schedule.ask(Lane::Network, AFTER_EVENT),
+            Event::Systemd(Signal::Everything) => {
+                self.definitions_stand = false;
+                self.schedule.ask(Lane::Systemd, NOW);
+            }
+            Event::Systemd(Signal::Service(name)) => {
+                let is_watched = self.config.units.watches(&name);
+                self.schedule.ask(Lane::Systemd, if is_watched { NOW } else { SOON });
+            }
+            Event::Journal(_) => {}
+        }
+    }
+}
+
+fn until(time: Timestamp) -> Duration {
+    let left = Timestamp::now().duration_until(time);
+    // Timers round down as well as up, and a look that comes early has to be made again.
+    left.try_into().unwrap_or(NOW) + Duration::from_millis(2)
+}

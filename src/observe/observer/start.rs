@@ -1,0 +1,117 @@
+//! Starts a look at one source.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use super::{Mode, Observer};
+use crate::cluster;
+use crate::formats::messages::Message;
+use crate::model::Source;
+use crate::observe::looks::{self, READ_DEADLINE, Seen};
+use crate::observe::schedule::Lane;
+use crate::observe::{files, journal, network, probes, systemd};
+
+impl Observer {
+    /// False if there is nothing to look at.
+    pub(super) fn start(&mut self, lane: Lane) -> bool {
+        self.schedule.start(lane);
+        let Some(look) = self.look(lane) else {
+            self.schedule.finish(lane);
+            return false;
+        };
+        self.looks.push(look.map(move |seen| (lane, seen)).boxed_local());
+        true
+    }
+
+    fn look(&mut self, lane: Lane) -> Option<LocalBoxFuture<'static, Seen>> {
+        let config = Arc::clone(&self.config);
+        let kubelet = self.snapshot.kubelet.as_ref();
+        Some(match lane {
+            Lane::Systemd if !systemd::is_running() => return None,
+            Lane::Systemd => {
+                let events = (self.mode == Mode::Follow).then(|| self.events.0.clone());
+                let known = self.loaded.clone().filter(|_| self.definitions_stand);
+                self.definitions_stand = true;
+                let detailed = self.wants.unit_details.clone();
+                looks::at_systemd(self.bus.take(), events, config, detailed, known)
+                    .map(Seen::Systemd)
+                    .boxed_local()
+            }
+            Lane::Files => {
+                self.files_are_in_step = !self.schedule.is_pending(Lane::Systemd)
+                    || self.snapshot.is_blind(Source::Systemd);
+                let (worker, request) = (self.files.clone(), self.files_request());
+                async move {
+                    Seen::Files(worker.run(READ_DEADLINE, move |files| files.look(&request)).await)
+                }
+                .boxed_local()
+            }
+            Lane::Journal => {
+                let names = self.snapshot.watched_units().map(|unit| unit.name.clone()).collect();
+                async move { Seen::Journal(journal::recent(&config.units, names).await) }
+                    .boxed_local()
+            }
+            Lane::KubeletLog => {
+                let (path, unit) =
+                    (kubelet?.log_file.clone()?, kubelet?.unit.clone().unwrap_or_default());
+                let (worker, place) = (self.log_file.clone(), path.display().to_string());
+                async move {
+                    let read =
+                        worker.run(READ_DEADLINE, move |log| log.read_new(&path, &unit)).await;
+                    Seen::KubeletLog(
+                        read.and_then(|read| Ok(read?))
+                            .map_err(|error| format!("{place}: {error}")),
+                    )
+                }
+                .boxed_local()
+            }
+            Lane::Cri => {
+                let socket = self.snapshot.runtime_setup.as_ref()?.socket.clone();
+                let mut cri = self.cri.take().unwrap_or_default();
+                async move {
+                    let seen = cri.look(&socket).await;
+                    Seen::Cri(cri, seen)
+                }
+                .boxed_local()
+            }
+            Lane::Network => {
+                let worker = self.network.clone();
+                async move {
+                    Seen::Network(
+                        worker
+                            .run(READ_DEADLINE, |()| network::look())
+                            .await
+                            .and_then(|read| Ok(read?)),
+                    )
+                }
+                .boxed_local()
+            }
+            Lane::Node => {
+                let kubeconfig =
+                    kubelet?.kubeconfig.as_ref().filter(|_| self.wants.node)?.path.clone();
+                cluster::read_node(kubeconfig, kubelet?.node_name.clone())
+                    .map(Seen::Node)
+                    .boxed_local()
+            }
+            Lane::Probes => probes::run(self.wants.probes.clone()).map(Seen::Probes).boxed_local(),
+        })
+    }
+
+    fn files_request(&self) -> files::Request {
+        let logged =
+            self.snapshot.running_kubelet_said().filter_map(|(message, fact)| match message {
+                Message::KubeletArguments { args } => Some((fact.last, args)),
+                _ => None,
+            });
+        let logged_arguments = logged.max().map(|(_, arguments)| arguments.clone());
+        files::Request {
+            config: Arc::clone(&self.config),
+            loaded: self.loaded.clone(),
+            history: self.snapshot.history.clone(),
+            wants: self.wants.clone(),
+            logged_arguments,
+        }
+    }
+}

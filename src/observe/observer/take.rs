@@ -1,0 +1,201 @@
+//! Takes what a look has seen into the snapshot, and arranges the looks that follow from it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{AFTER_EVENT, Mode, NOW, Observer, SOON};
+use crate::formats::messages::Message;
+use crate::model::{LogEvent, Process, RuntimeFault, Sight, Snapshot, Source};
+use crate::observe::cri;
+use crate::observe::journal::Answer;
+use crate::observe::looks::{FilesSeen, Seen};
+use crate::observe::schedule::Lane;
+
+const POLL: Duration = Duration::from_secs(10);
+const POLL_NODE: Duration = Duration::from_secs(15);
+/// Most nodes on most clouds are in this state, and their API server should not feel it.
+const POLL_SERVED_NODE: Duration = Duration::from_secs(600);
+/// A process this young may still be a wrapper that is about to exec something else.
+const YOUNG: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
+/// A single look waits this many times for a file to hold still.
+const MOST_RETRIES: u32 = 5;
+
+impl Observer {
+    /// Returns whether rules have anything new to look at.
+    pub(super) fn take(&mut self, seen: Seen) -> bool {
+        match seen {
+            Seen::Systemd(result) => {
+                let result = self.seen(Source::Systemd, result);
+                self.repeat(Lane::Systemd, if result.is_some() { self.rescan() } else { SOON });
+                if let Some((bus, loaded)) = result {
+                    (self.bus, self.loaded) = (Some(bus), Some(Arc::new(loaded)));
+                    self.schedule.ask(Lane::Files, NOW);
+                } else if !self.files_are_in_step {
+                    self.schedule.ask(Lane::Files, NOW);
+                }
+            }
+            Seen::Files(Ok(seen)) => self.take_files(*seen),
+            Seen::Files(Err(error)) => {
+                self.see(Source::Files, Sight::blind(error));
+                self.snapshot
+                    .sights
+                    .entry(Source::Journal)
+                    .or_insert_with(|| Sight::blind("the units are not known"));
+                // The other sources' findings must not wait for this one.
+                self.looked_at = Some(Timestamp::now());
+                self.repeat(Lane::Files, SOON);
+            }
+            Seen::Journal(answer) => drop(self.take_logs(Source::Journal, answer)),
+            Seen::KubeletLog(answer) => {
+                self.repeat(Lane::KubeletLog, SOON);
+                return self.take_logs(Source::KubeletLog, answer);
+            }
+            Seen::Cri(cri, seen) => {
+                self.cri = Some(cri);
+                self.take_runtime(seen);
+            }
+            Seen::Network(result) => {
+                self.snapshot.network = self.seen(Source::Network, result);
+                self.repeat(Lane::Network, self.rescan());
+            }
+            Seen::Node(result) => {
+                self.snapshot.node = self.seen(Source::Kubernetes, result).flatten();
+                let is_served = self.snapshot.node.as_ref().is_some_and(|node| node.has_address());
+                self.repeat(Lane::Node, if is_served { POLL_SERVED_NODE } else { POLL_NODE });
+            }
+            Seen::Probes(probes) => {
+                if !probes.is_empty() {
+                    self.repeat(
+                        Lane::Probes,
+                        (self.config.static_pods.known_good_after.unsigned() / 5).clamp(SOON, POLL),
+                    );
+                }
+                self.snapshot.probes = probes;
+            }
+        }
+        true
+    }
+
+    fn take_files(&mut self, FilesSeen { look, inotify, watches_more }: FilesSeen) {
+        if self.files_are_in_step {
+            self.looked_at = Some(look.began_at);
+        }
+        self.retries = if look.in_flux { self.retries + 1 } else { 0 };
+        if watches_more || (1..=MOST_RETRIES).contains(&self.retries) {
+            self.schedule.ask(Lane::Files, AFTER_EVENT);
+        }
+        let runtime_state = |snapshot: &Snapshot| {
+            let unit = snapshot
+                .runtime_setup
+                .as_ref()
+                .and_then(|setup| snapshot.unit(setup.unit.as_ref()?));
+            let manifests = snapshot
+                .static_pods
+                .manifests
+                .iter()
+                .map(|manifest| manifest.file.changed_at)
+                .max();
+            (
+                snapshot.runtime_setup.clone(),
+                unit.and_then(|unit| unit.details()).map(|details| details.state_changed_at),
+                manifests,
+            )
+        };
+        let before = runtime_state(&self.snapshot);
+        let in_flux = look.in_flux;
+        look.apply_to(&mut self.snapshot);
+        self.snapshot.sights.extend(inotify.map(|sight| (Source::Inotify, sight)));
+
+        if self.snapshot.runtime_setup.is_none() {
+            (self.snapshot.runtime, self.snapshot.unreachable) = (None, None);
+            self.see(
+                Source::Cri,
+                Sight::not_applicable("no kubelet here names a container runtime"),
+            );
+            self.snapshot.sights.remove(&Source::PodLogs);
+        } else if before != runtime_state(&self.snapshot) {
+            self.schedule.ask(Lane::Cri, NOW);
+        }
+        let has_log_file =
+            self.snapshot.kubelet.as_ref().is_some_and(|kubelet| kubelet.log_file.is_some());
+        if !has_log_file {
+            self.snapshot.sights.remove(&Source::KubeletLog);
+        } else if !self.snapshot.sights.contains_key(&Source::KubeletLog) {
+            self.schedule.ask(Lane::KubeletLog, NOW);
+        }
+        let journal_is_unread = !self.snapshot.sights.contains_key(&Source::Journal);
+        if self.mode == Mode::Once && journal_is_unread && !self.schedule.is_pending(Lane::Journal)
+        {
+            self.schedule.ask(Lane::Journal, NOW);
+        }
+
+        let is_young = |process: &Process| self.snapshot.age(process.started_at) < YOUNG;
+        let is_starting =
+            self.snapshot.watched_units().any(|unit| unit.process.as_ref().is_some_and(is_young));
+        let must_poll = in_flux || is_starting || self.snapshot.is_blind(Source::Inotify);
+        self.repeat(Lane::Files, if must_poll { SOON } else { self.rescan() });
+    }
+
+    fn take_runtime(&mut self, seen: Result<cri::Seen, cri::Failure>) {
+        let Some(socket) = self.snapshot.runtime_setup.as_ref().map(|setup| setup.socket.clone())
+        else {
+            return;
+        };
+        (self.snapshot.runtime, self.snapshot.unreachable) = (None, None);
+        self.repeat(Lane::Cri, if seen.is_ok() { POLL } else { 2 * SOON });
+        let sight = match seen {
+            Ok(seen) => {
+                if seen.has_more {
+                    self.schedule.ask(Lane::Cri, NOW);
+                }
+                self.see(Source::PodLogs, seen.pod_logs);
+                Sight::Seen { at: self.snapshot.runtime.insert(seen.runtime).seen_at }
+            }
+            Err(cri::Failure::Blind(reason)) => Sight::blind(reason),
+            Err(cri::Failure::Unreachable(unreachable))
+                if unreachable.fault == RuntimeFault::NoSocket && self.snapshot.is_unjoined() =>
+            {
+                Sight::not_applicable(
+                    "this node has not joined a cluster, and its runtime is not running",
+                )
+            }
+            Err(cri::Failure::Unreachable(unreachable)) => {
+                let detail = &self.snapshot.unreachable.insert(unreachable).detail;
+                Sight::blind(format!("{}: {detail}", socket.display()))
+            }
+        };
+        self.see(Source::Cri, sight);
+    }
+
+    /// Returns whether rules have anything new to look at.
+    pub(super) fn take_logs(&mut self, source: Source, answer: Answer) -> bool {
+        let was_seen = matches!(self.snapshot.sights.get(&source), Some(Sight::Seen { .. }));
+        let Some(batch) = self.seen(source, answer) else { return true };
+        self.journal_cursor = batch.cursor.or(self.journal_cursor.take());
+        self.journal_counts.entries += batch.entries;
+        self.journal_counts.drop_notices += batch.drop_notices;
+        self.journal_counts.dropped += batch.dropped;
+        if batch.containers_changed {
+            self.repeat(Lane::Cri, NOW);
+        }
+        let mut is_news = !was_seen;
+        for fact in batch.logs.into_facts() {
+            // A worker without static pods says this every second.
+            is_news |=
+                !matches!(fact.event, LogEvent::Said(Message::StaticPodPathUnreadable { .. }));
+            // A repeat of what is known is no reason to look.
+            if self.snapshot.logs.get(&fact.unit, &fact.event).is_none() {
+                match fact.event {
+                    LogEvent::Said(Message::KubeletArguments { .. }) => {
+                        self.schedule.ask(Lane::Files, NOW)
+                    }
+                    _ => self.repeat(Lane::Cri, NOW),
+                }
+            }
+            self.snapshot.logs.add(fact);
+        }
+        is_news
+    }
+}
