@@ -60,6 +60,7 @@ impl fmt::Display for Masked {
 pub fn mask_secrets(text: &str) -> String {
     let mut secrets = named_values(text);
     secrets.extend(url_credentials(text));
+    secrets.extend(logged_variables(text));
     secrets.extend(key_material(text));
     secrets.sort_by_key(|range| range.start);
     let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
@@ -154,14 +155,14 @@ fn value_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     let unquoted = after.trim_start_matches(['\\', '"', '\'']);
     let name_is_quoted = unquoted.len() < after.len();
     let is_flag = text[name.clone()].starts_with("--");
+    let assigned = unquoted.trim_start_matches(' ').strip_prefix([':', '=']);
 
     let value = if let Some(value) = after.strip_prefix('=') {
         value
-    } else if starts_line || name_is_quoted {
-        let separated = unquoted.trim_start_matches(' ').strip_prefix([':', '=']);
-        separated.or_else(|| after.strip_prefix(' ').filter(|_| is_flag))?.trim_start_matches(' ')
+    } else if let Some(value) = assigned.filter(|_| starts_line || name_is_quoted) {
+        value.trim_start_matches(' ')
     } else if is_flag || &text[name] == "Bearer" {
-        after.strip_prefix(' ').filter(|value| !value.starts_with('-'))?
+        next_word(after)?
     } else {
         return None;
     };
@@ -185,14 +186,44 @@ fn value_after(text: &str, name: Range<usize>) -> Option<Range<usize>> {
     })
 }
 
+/// A flag's operand, past the quotes, commas and line breaks of a unit file or a list.
+fn next_word(after_flag: &str) -> Option<&str> {
+    let unquoted = after_flag.trim_start_matches(['"', '\'']);
+    let rest = unquoted.trim_start_matches([' ', '\t', ',', '\\', '\r', '\n']);
+    let gap = &unquoted[..unquoted.len() - rest.len()];
+    let rest = match rest.strip_prefix("- ") {
+        Some(item) if gap.contains('\n') => item,
+        _ if gap.contains('\n') && !gap.contains([',', '\\']) => return None,
+        _ => rest,
+    };
+    (gap.contains([' ', '\t', ',', '\n']) && !rest.trim_start_matches(['"', '\'']).starts_with('-'))
+        .then_some(rest)
+}
+
+/// kubelet logs a container's whole spec when it cannot start it.
+fn logged_variables(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices("EnvVar{Name:").filter_map(|(at, _)| {
+        let name_length = text[at..].find(',')?;
+        let value = text[at + name_length..].strip_prefix(",Value:")?;
+        let start = text.len() - value.len();
+        Some(start..start + value.find(",ValueFrom:").unwrap_or(value.len()))
+            .filter(|value| !value.is_empty())
+    })
+}
+
 fn url_credentials(text: &str) -> Vec<Range<usize>> {
     // Go takes a proxy's address without a scheme too.
     let lower = text.to_ascii_lowercase();
     let starts = ["://", "_proxy=", "_proxy=\""]
         .map(|marker| lower.match_indices(marker).map(|(at, marker)| at + marker.len()));
     let credentials = starts.into_iter().flatten().filter_map(|start| {
-        let authority = text[start..].split(['/', ' ', '"', '\'', '\n']).next()?;
-        Some(start..start + authority.rfind('@')?)
+        let word = text[start..].split([' ', '"', '\n']).next()?;
+        let authority = word.split('/').next()?;
+        // What follows a colon and is no port is a password, even with a slash in it.
+        let after_colon = authority.rsplit_once(':').filter(|_| !authority.starts_with('['));
+        let has_password =
+            after_colon.is_some_and(|(_, rest)| rest.contains(|c: char| !c.is_ascii_digit()));
+        Some(start..start + authority.rfind('@').or(word.rfind('@').filter(|_| has_password))?)
     });
     credentials.collect()
 }
@@ -261,6 +292,19 @@ mod tests {
             (r#"err="bad {\"token\":\"abc\"}""#, r#"err="bad {\"token\":\"***\"}""#),
             ("HTTP_PROXY=http://me:p@ss@proxy:3128/a@b", "HTTP_PROXY=http://***@proxy:3128/a@b"),
             ("A=1 https_proxy=me:pw@proxy:1", "A=1 https_proxy=***@proxy:1"),
+            ("k3s '--token' \\\n\t'abc' \\", r"k3s '--token' \\n '***' \"),
+            (
+                r#"args: ["--password", "abc", "--secret", "--v"]"#,
+                r#"args: ["--password", "***", "--secret", "--v"]"#,
+            ),
+            (
+                "[]EnvVar{EnvVar{Name:A,Value:b,c,ValueFrom:nil,},}",
+                "[]EnvVar{EnvVar{Name:A,Value:***,ValueFrom:nil,},}",
+            ),
+            (
+                "http://me:p'w@a:1 mysql://me:p/w@db/x http://a:80/b@c",
+                "http://***@a:1 mysql://***@db/x http://a:80/b@c",
+            ),
             ("sent Bearer abc.def to it", "sent Bearer *** to it"),
             ("join with abcdef.0123456789abcdef now", "join with *** now"),
             ("-----BEGIN EC PRIVATE KEY-----\nMHc\n", "-----BEGIN EC PRIVATE KEY-----***"),

@@ -149,6 +149,14 @@ impl Redactor {
                 return VALUE.replace_all(line, format!("${{1}}\"{MASK}\"")).into_owned();
             }
         }
+        // A secret's value may start on the next line.
+        let (key, rest) = line.trim().split_once(':').unwrap_or_default();
+        if matches!(rest.trim(), "" | "|" | "|-" | "|+" | ">" | ">-" | ">+")
+            && &*Masked::value_of(key, "a value") == MASK
+        {
+            *hidden = Hidden::Deeper(indent);
+            return line.to_owned();
+        }
         if let Some((flag, value)) =
             above.trim().strip_prefix("- ").zip(line.trim().strip_prefix("- "))
             && is_secret_operand(flag, value)
@@ -296,6 +304,7 @@ mod tests {
             ),
             ("- name: GOGC\n- value: b\n  name: A", "- name: GOGC\n- value: \"***\"\n  name: A"),
             (r#"{"name": "A", "value": "b", "c": 1}"#, r#"{"name": "A", "value": "***", "c": 1}"#),
+            ("token: >-\n  abc\nport: 1", "token: ***\n  ***\nport: 1"),
             ("- --token\n- abc\n- --v\n- 2", "- --token\n- ***\n- --v\n- 2"),
             ("kubelet --node-labels=at=k7-rack-41-east", "kubelet --node-labels=at=***"),
             ("HTTP_PROXY=http://me:pw@proxy", "HTTP_PROXY=http://***@proxy"),

@@ -60,6 +60,12 @@ impl Manifest {
         }
     }
 
+    /// Any other file in the directory is a stray, and may hold anything.
+    pub fn is_meant_as_pod(&self) -> bool {
+        let text = self.file.content.as_ref().map(|content| content.text()).unwrap_or_default();
+        self.pod().is_some() || text.contains("containers") || text.contains("Pod")
+    }
+
     pub fn subject(&self) -> String {
         self.file.path.display().to_string()
     }

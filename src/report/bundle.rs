@@ -132,6 +132,13 @@ impl<W: Write> Writer<W> {
         report: Report,
         timeline: Vec<Happening>,
     ) -> anyhow::Result<Self> {
+        let mut snapshot = snapshot.clone();
+        for stray in
+            snapshot.static_pods.manifests.iter_mut().filter(|manifest| !manifest.is_meant_as_pod())
+        {
+            stray.file.content = None;
+        }
+        let snapshot = &snapshot;
         let subjects = report
             .findings
             .iter()

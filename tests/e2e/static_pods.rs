@@ -187,6 +187,13 @@ fn what_kubelet_rejects_or_passes_over_is_named() {
     node.write(&path, &good);
     node.clears();
 
+    node.write(&format!("{MANIFESTS}/tokens.csv"), "hunter2hunter2,admin,1\n");
+    node.finds("manifest-invalid", "tokens.csv")
+        .has_severity("warning")
+        .says("out of the static pod directory");
+    assert!(!node.sh("nodemend check || true; cd /tmp; nodemend bundle; zcat nodemend-*.tar.gz | tar -xO --exclude '*.log'").contains("hunter2"));
+    node.sh(&format!("rm {MANIFESTS}/tokens.csv"));
+
     node.sh(&format!("cp {path} {path}.bak; sed -i s/100000/200000/ {path}"));
     node.finds("manifest-duplicate", "default/a").says("a.yaml.bak wins").says("sleep 100000");
     node.sh(&format!(

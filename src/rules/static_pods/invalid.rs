@@ -5,7 +5,7 @@ use super::{masked_near, quote};
 use crate::config::Config;
 use crate::formats::manifest::Verdict;
 use crate::formats::messages::Message;
-use crate::model::{LogFact, Manifest, PodName, Severity, Snapshot, Source};
+use crate::model::{Evidence, LogFact, Manifest, PodName, Severity, Snapshot, Source};
 use crate::rules::words::shell_word;
 use crate::rules::{Family, Rule, Verdicts};
 
@@ -66,7 +66,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             let content =
                 manifest.file.content.as_ref().map(|content| content.text()).unwrap_or_default();
             let masked = |text| masked_near(&content, rejection.line, text);
-            finding.quote([quote(manifest, rejection.line)]);
+
             finding.note(
                 "cause",
                 format!(
@@ -78,6 +78,14 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             );
             let is_meant_as_manifest = lost.is_some()
                 || [".yaml", ".yml", ".json", ".manifest"].iter().any(|end| name.ends_with(end));
+            finding.quote([match is_meant_as_manifest || manifest.is_meant_as_pod() {
+                true => quote(manifest, rejection.line),
+                false => Evidence::new(
+                    &manifest.file.path,
+                    Some(rejection.line),
+                    "(not a manifest, so not shown)",
+                ),
+            }]);
             finding.fix(match is_meant_as_manifest {
                 true => masked(&rejection.fix).to_string(),
                 false => format!(
