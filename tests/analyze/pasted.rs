@@ -196,11 +196,26 @@ fn a_windows_path_stays_as_it_is() {
 #[test]
 fn text_that_is_no_log_is_never_clean() {
     let prose = "Failed to run kubelet after the upgrade. Warning Signs were there.\nError: I cannot say\nkubelet.service is what runs it, since 09:00:01\nName: me\n";
-    for text in [prose.as_bytes(), b"", &[1, 2, 3, 4, 5, 6, 14, 15]] {
+    for text in [
+        prose.as_bytes(),
+        b"date,amount\n2024-05-02T16:50:00Z,12\n",
+        b"2024-05-02 16:50:00 lunch\n",
+        b"",
+        &[1, 2, 3, 4, 5, 6, 14, 15],
+    ] {
         let found = of(text);
         found.could_not_check("nothing in it is recognised as a log");
         assert_eq!(found.code, 2);
     }
+}
+
+#[test]
+fn a_stop_that_systemd_marks_as_failed_is_no_fault() {
+    let said = |text| format!("May 02 16:50:00 oak systemd[1]: kubelet.service: {text}\n");
+    let stop = said("Main process exited, code=exited, status=143/n/a")
+        + &said("Failed with result 'exit-code'.");
+    assert_eq!(of(&stop).code, 0);
+    assert_eq!(of(stop.replace("143", "1")).only()["rule"], "unit-failing");
 }
 
 #[test]

@@ -80,6 +80,8 @@ pub struct Reader<'a> {
     previous: Held,
     doubtful: Option<(Clue, Held)>,
     has_died: bool,
+    /// The unit that systemd's last line was about the stopping of.
+    stopped: Option<String>,
     /// What klog messages meant. A failing node repeats a few of them endlessly.
     remembered: HashMap<String, Clue>,
 }
@@ -149,6 +151,7 @@ impl<'a> Reader<'a> {
             previous: Held::default(),
             doubtful: None,
             has_died: false,
+            stopped: None,
             remembered: HashMap::new(),
         }
     }
@@ -181,9 +184,10 @@ impl<'a> Reader<'a> {
             self.logged(record, body, header.container_line_ends.is_some());
         } else if header.clock.is_some() && header.start == 0 {
             // `kubectl logs --timestamps` and CI jobs put a time before whatever is printed.
-            let at = header
-                .stamp
-                .and_then(|stamp| self.note(header.speaker, Some(stamp), line, text).at);
+            let when = header.stamp.and_then(|stamp| self.calendar.place(stamp));
+            let host = header.speaker.host.or(self.host.as_deref());
+            self.sink.timed(Speaker { host, ..header.speaker }, when, line);
+            let at = when.map(|when| when.at);
             self.printed(Record { speaker: header.speaker, at, line, text: body });
         } else {
             self.printed(Record { speaker: header.speaker, at: None, line, text });
@@ -228,6 +232,18 @@ impl<'a> Reader<'a> {
                 if let Some(clue) =
                     systemd::recognise(body).or_else(|| systemd::recognise_manager(body))
                 {
+                    // A program that exits non-zero when told to stop is marked failed, and is not.
+                    let stopped = std::mem::replace(
+                        &mut self.stopped,
+                        if let Clue::UnitStopped { unit } = &clue {
+                            Some(unit.clone())
+                        } else {
+                            None
+                        },
+                    );
+                    if matches!(&clue, Clue::UnitDown { unit } if Some(unit) == stopped.as_ref()) {
+                        return;
+                    }
                     self.last_words_of_unit(&clue, record);
                     self.emit(clue, record, 1);
                 }

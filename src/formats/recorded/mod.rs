@@ -45,6 +45,9 @@ pub struct Sighting<'a> {
 }
 
 pub trait Sink {
+    /// A line that starts with a time, which alone does not make it a record of a log.
+    fn timed(&mut self, _: Speaker<'_>, _: Option<When>, _line: usize) {}
+
     /// Something that is a log or a known command's output. Of a run of ordinary lines by one
     /// speaker, only some are reported, always with the first and the last among them.
     fn record(&mut self, speaker: Speaker<'_>, when: Option<When>, line: usize);

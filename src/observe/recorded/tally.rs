@@ -203,6 +203,12 @@ impl Tally {
 }
 
 impl Sink for Tally {
+    fn timed(&mut self, speaker: Speaker<'_>, when: Option<When>, line: usize) {
+        let is_log = self.is_log;
+        self.record(speaker, when, line);
+        self.is_log = is_log;
+    }
+
     fn record(&mut self, speaker: Speaker<'_>, when: Option<When>, line: usize) {
         self.is_log = true;
         if let Some(when) = when {
@@ -231,6 +237,7 @@ impl Sink for Tally {
     }
 
     fn clue(&mut self, sighting: Sighting<'_>) {
+        self.is_log |= sighting.at.is_some();
         let is_timeless = matches!(sighting.clue, Clue::NodeNamed { .. } | Clue::Windows);
         if !is_timeless && !self.is_wanted(sighting.at) {
             return;
