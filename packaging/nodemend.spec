@@ -37,7 +37,8 @@ fi
 
 %postun
 if [ -d /run/systemd/system ]; then
-    systemctl daemon-reload || :
+    # A reload can take NVIDIA devices from running containers.
+    [ -e /dev/nvidiactl ] || systemctl daemon-reload || :
     if [ "$1" != 0 ]; then systemctl try-restart nodemend.service || :; fi
 fi
 

@@ -112,10 +112,7 @@ impl Metrics {
                 "1 for each repair that is held back, with the first reason.",
                 &["action", "subject", "reason"],
             )?,
-            paused: gauge(
-                "paused",
-                "1 while a pause or the disable file stops automatic repairs.",
-            )?,
+            paused: gauge("paused", "1 while a pause stops automatic repairs.")?,
             budget_spent: gauge(
                 "repair_budget_spent",
                 "1 while the budget of the node or of a subject is spent.",
@@ -166,7 +163,7 @@ impl Metrics {
                 ])
                 .set(1);
         }
-        self.paused.set((status.disabled || !status.pauses.is_empty()).into());
+        self.paused.set((!status.pauses.is_empty()).into());
         self.budget_spent.set((!status.budget_spent.is_empty()).into());
     }
 
