@@ -41,9 +41,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     }
     for crash in loops(snapshot) {
         let subject = Subject::named(snapshot, crash.pod.name.clone());
-        if crash.pod.is_static && subject.manifest.is_none() {
-            continue;
-        }
+
         if let Some(at) = crash.recovers_at {
             verdicts.is_before(at.max(snapshot.now + SignedDuration::from_millis(1)));
         }

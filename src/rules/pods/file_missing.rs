@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::formats::container_log::missing_file;
 use crate::formats::control_plane::input_files;
 use crate::formats::manifest::Pod;
-use crate::model::{Kind, Manifest, Mount, Severity, Snapshot};
+use crate::model::{Kind, Manifest, Mount, Run, Severity, Snapshot};
 use crate::rules::static_pods::{edits, quote};
 use crate::rules::{Family, Rule, Verdicts};
 
@@ -88,11 +88,12 @@ fn named_by_flags(snapshot: &Snapshot, verdicts: &mut Verdicts, manifest: &Manif
         let run = running
             .and_then(|running| running.container(&container.name))
             .map(|container| &container.latest);
-        let run = run.filter(|run| run.is_running && !has_loop(snapshot, running));
+        let has_lasted =
+            |run: &&Run| run.is_running && snapshot.age(run.created_at) > HAS_READ_ITS_FILES;
+        let run = run.filter(has_lasted).filter(|_| !has_loop(snapshot, running));
         let is_current =
             running.is_some_and(|running| edits::is_current(snapshot, pod, running) != Some(false));
-        let has_started =
-            is_current && run.is_some_and(|run| snapshot.age(run.created_at) > HAS_READ_ITS_FILES);
+        let has_started = is_current && run.is_some();
         let mounts = manifest.mounts_of(container);
         for input in input_files(container) {
             let mount = Mount::covering(&mounts, &input.path);
