@@ -2,6 +2,7 @@
 
 mod cri;
 pub mod files;
+pub mod footprint;
 mod inotify;
 pub mod journal;
 mod log_file;

@@ -60,12 +60,19 @@ fn idle(node: &Node, what: &str) {
     // The first seconds of a node's life are not idle ones.
     std::thread::sleep(Duration::from_secs(10));
     let (before, began) = (cpu(), Instant::now());
-    std::thread::sleep(IDLE);
+    let mut memory = Vec::new();
+    while began.elapsed() < IDLE {
+        std::thread::sleep(Duration::from_secs(2));
+        let sum = format!(
+            "for P in {processes}; do cat /proc/$P/smaps_rollup; done | awk '/^Pss:/ {{kb += $2}} END {{print kb}}'"
+        );
+        memory.push(node.sh(&sum).parse::<f64>().unwrap() * 1.024 / 1000.0);
+    }
     let share = (cpu() - before) / began.elapsed().as_secs_f64() * 100.0;
-    let memory = node.sh(&format!("for P in {processes}; do cat /proc/$P/smaps_rollup; done | awk '/^Pss:/ {{kb += $2}} END {{print kb}}'"));
+    memory.sort_by(f64::total_cmp);
+    let (median, most) = (memory[memory.len() / 2], memory[memory.len() - 1]);
     println!(
-        "idle on {what}: {share:.3}% of a core, PSS {:.1} MB",
-        memory.parse::<f64>().unwrap() * 1.024 / 1000.0
+        "idle on {what}: {share:.3}% of a core, PSS median {median:.1} MB, at most {most:.1} MB"
     );
 }
 

@@ -24,6 +24,8 @@ const PAUSE: Duration = Duration::from_secs(2);
 /// Carries out an order, and writes one answer a line.
 pub fn run(order: &str) -> anyhow::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    // Started through /proc/self/exe, it would show in `top` as "exe".
+    let _ = std::fs::write("/proc/self/comm", "nodemend");
     let order: Order = serde_json::from_str(order)?;
     match read(order) {
         Err(error) => send(&Err(format!("{error:#}"))),
@@ -107,7 +109,7 @@ fn follow(library: &Library, collector: &mut Collector, start: &Start) -> anyhow
     // Without inotify, the journal is opened afresh after each pause.
     let is_watched = journal.watch().is_ok();
     seek(journal, start)?;
-    let (mut read, mut cursor) = (0u64, None);
+    let (mut read, mut cursor, mut is_first) = (0u64, None, true);
     loop {
         let began = Instant::now();
         let mut caught_up = true;
@@ -123,6 +125,10 @@ fn follow(library: &Library, collector: &mut Collector, start: &Start) -> anyhow
             cursor = journal.cursor().or(cursor);
         }
         send(&Ok(super::Batch { cursor: cursor.clone(), ..collector.take(library) }))?;
+
+        if std::mem::take(&mut is_first) {
+            crate::observe::footprint::release_code();
+        }
 
         let go_on = || cursor.clone().map_or_else(|| start.clone(), Start::After);
         if !is_watched && caught_up {
