@@ -48,6 +48,12 @@ pub struct Runtime {
 }
 
 impl Runtime {
+    /// Whether nothing but the time differs.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.version, &self.network_problem, &self.cgroup_driver, &self.pods)
+            == (&other.version, &other.network_problem, &other.cgroup_driver, &other.pods)
+    }
+
     /// The newest pod of that name. An edited static pod leaves an older one with another UID.
     pub fn pod(&self, name: &PodName) -> Option<&RuntimePod> {
         self.pods.iter().filter(|pod| pod.name == *name).max_by_key(|pod| pod.sandbox.created_at)

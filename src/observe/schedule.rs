@@ -61,10 +61,11 @@ impl Schedule {
         self.0.insert(lane, State { running_since: Some(Instant::now()), ..State::default() });
     }
 
-    pub fn finish(&mut self, lane: Lane) {
+    /// A single look has no storm of events to rest from.
+    pub fn finish(&mut self, lane: Lane, rests: bool) {
         let state = self.0.entry(lane).or_default();
         let took = state.running_since.take().map_or(Duration::ZERO, |since| since.elapsed());
-        state.rested_at = Some(Instant::now() + lane.rest(took));
+        state.rested_at = rests.then(|| Instant::now() + lane.rest(took));
     }
 
     /// Whether a look is under way, or was asked for because something has changed.
@@ -93,7 +94,7 @@ mod tests {
         schedule.start(Lane::Cri);
         (0..100).for_each(|_| schedule.ask(Lane::Cri, Duration::ZERO));
         assert_eq!(schedule.next(), None);
-        schedule.finish(Lane::Cri);
+        schedule.finish(Lane::Cri, true);
         assert_eq!(schedule.next(), Some((Instant::now() + Duration::from_millis(200), Lane::Cri)));
     }
 }

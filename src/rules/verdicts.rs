@@ -4,7 +4,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{
     Finding, FindingId, Kind, Links, Masked, PathState, Severity, Snapshot, Source, Wants,
@@ -87,6 +87,11 @@ impl Verdicts {
             self.look_again = Some(self.look_again.map_or(time, |sooner| sooner.min(time)));
         }
         self.now < time
+    }
+
+    /// For a verdict that needs the runtime as it is at `time` or later, and does not have that yet.
+    pub fn await_runtime(&mut self, time: Timestamp) {
+        self.is_before(time.max(self.now + SignedDuration::from_millis(100)));
     }
 
     /// What is at `path`. Until that is known, `subject` is undecided.

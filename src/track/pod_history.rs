@@ -274,8 +274,8 @@ pub fn want_proof(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts)
         {
             verdicts.wants.probes.extend(probes_of(pod, running));
         }
-        if let Some(since) = version.healthy_since {
-            verdicts.is_before(since + config.static_pods.known_good_after.0);
+        if let Some(since) = version.healthy_since.filter(|_| snapshot.runtime.is_some()) {
+            verdicts.await_runtime(since + config.static_pods.known_good_after.0);
         }
     }
 }

@@ -63,6 +63,8 @@ pub struct Observer {
     definitions_stand: bool,
     files_are_in_step: bool,
     retries: u32,
+    /// The last time at which a rule wanted to see the runtime, changed or not.
+    awaited_at: Timestamp,
     files: Worker<WatchedFiles>,
     log_file: Worker<LogFile>,
     network: Worker<()>,
@@ -96,6 +98,7 @@ impl Observer {
             definitions_stand: false,
             files_are_in_step: false,
             retries: 0,
+            awaited_at: Timestamp::UNIX_EPOCH,
             log_file: Worker::default(),
             network: Worker::default(),
             cri: None,
@@ -166,6 +169,7 @@ impl Observer {
 
     /// For a verdict that is about to change with time.
     pub fn look_at_all_by(&mut self, time: Timestamp) {
+        self.awaited_at = time;
         for lane in [Lane::Systemd, Lane::Files, Lane::Cri] {
             self.schedule.ask(lane, until(time));
         }
@@ -180,7 +184,7 @@ impl Observer {
             let changed = tokio::select! {
                 biased;
                 Some((lane, seen)) = self.looks.next() => {
-                    self.schedule.finish(lane);
+                    self.schedule.finish(lane, self.mode == Mode::Follow);
                     self.take(seen)
                 }
                 Some((_, lane)) = due => {

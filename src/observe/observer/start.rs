@@ -18,7 +18,7 @@ impl Observer {
     pub(super) fn start(&mut self, lane: Lane) -> bool {
         self.schedule.start(lane);
         let Some(look) = self.look(lane) else {
-            self.schedule.finish(lane);
+            self.schedule.finish(lane, false);
             return false;
         };
         self.looks.push(look.map(move |seen| (lane, seen)).boxed_local());

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{AFTER_EVENT, Mode, NOW, Observer, SOON};
 use crate::formats::messages::Message;
-use crate::model::{LogEvent, Process, RuntimeFault, Sight, Snapshot, Source};
+use crate::model::{LogEvent, Process, Runtime, RuntimeFault, Sight, Snapshot, Source};
 use crate::observe::cri;
 use crate::observe::journal::Answer;
 use crate::observe::looks::{FilesSeen, Seen};
@@ -54,7 +54,9 @@ impl Observer {
             }
             Seen::Cri(cri, seen) => {
                 self.cri = Some(cri);
+                let is_news = !seen.as_ref().is_ok_and(|seen| self.is_same_runtime(seen));
                 self.take_runtime(seen);
+                return is_news;
             }
             Seen::Network(result) => {
                 self.snapshot.network = self.seen(Source::Network, result);
@@ -136,6 +138,16 @@ impl Observer {
             self.snapshot.watched_units().any(|unit| unit.process.as_ref().is_some_and(is_young));
         let must_poll = in_flux || is_starting || self.snapshot.is_blind(Source::Inotify);
         self.repeat(Lane::Files, if must_poll { SOON } else { self.rescan() });
+    }
+
+    /// Most polls find nothing changed, and with many pods the rules cost more than the poll.
+    fn is_same_runtime(&self, seen: &cri::Seen) -> bool {
+        let is_awaited = |before: &Runtime| {
+            before.seen_at < self.awaited_at && self.awaited_at <= Timestamp::now()
+        };
+        let before = self.snapshot.runtime.as_ref().filter(|before| !is_awaited(before));
+        let has_logs = !seen.pod_logs.is_blind() && !self.snapshot.is_blind(Source::PodLogs);
+        has_logs && before.is_some_and(|before| before.is_same_as(&seen.runtime))
     }
 
     fn take_runtime(&mut self, seen: Result<cri::Seen, cri::Failure>) {

@@ -38,7 +38,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         .map(|at| at + TIME_TO_READ)
         .filter(|&at| runtime.seen_at < at);
     if let Some(at) = read_by {
-        verdicts.is_before(at.max(snapshot.now + SignedDuration::from_millis(1)));
+        verdicts.await_runtime(at);
     }
     if read_by.is_some() || setup.cni_files.iter().any(File::is_undecided) {
         return verdicts.all_undecided();

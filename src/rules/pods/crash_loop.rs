@@ -1,5 +1,3 @@
-use jiff::SignedDuration;
-
 use super::Subject;
 use super::crashes::{Loop, loops};
 use crate::config::Config;
@@ -43,7 +41,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         let subject = Subject::named(snapshot, crash.pod.name.clone());
 
         if let Some(at) = crash.recovers_at {
-            verdicts.is_before(at.max(snapshot.now + SignedDuration::from_millis(1)));
+            verdicts.await_runtime(at);
         }
         // A static pod that fails by itself will do so however long the node is given.
         let fails_by_itself = subject.manifest.is_some()

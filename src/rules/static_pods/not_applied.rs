@@ -72,7 +72,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             + TIME_TO_ACT
             + if has_to_stop { termination_grace(manifest) } else { SignedDuration::ZERO };
         if runtime.seen_at < due {
-            verdicts.is_before(due.max(snapshot.now + SignedDuration::from_millis(1)));
+            verdicts.await_runtime(due);
             // A restart of kubelet is no cure in itself.
             if manifest.file.changed_at < Some(started_at) {
                 verdicts.undecided(subject.text());
