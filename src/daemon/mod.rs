@@ -67,8 +67,6 @@ struct Daemon {
     exporter: Exporter,
     started_at: Timestamp,
     is_ready: bool,
-    /// The rules have run since the last heartbeat.
-    was_busy: bool,
     progress_saved_at: Instant,
     /// What was last said, so that only a change is said again.
     announced: (String, Sights),
@@ -132,7 +130,6 @@ impl Daemon {
             exporter: Exporter::default(),
             started_at: Timestamp::now(),
             is_ready: false,
-            was_busy: false,
             progress_saved_at: Instant::now(),
             announced: Default::default(),
         };
@@ -164,7 +161,6 @@ impl Daemon {
     }
 
     fn evaluate(&mut self) {
-        self.was_busy = true;
         self.monitor.ledger = self.repairs.current_ledger();
         let transitions = self.monitor.update();
         transitions.iter().for_each(logging::announce);
@@ -220,9 +216,7 @@ impl Daemon {
     fn beat(&mut self) {
         notify(&[NotifyState::Watchdog]);
         self.endpoints.pulse.beat(self.is_ready);
-        if std::mem::take(&mut self.was_busy) {
-            footprint::release_code();
-        }
+        footprint::release_code();
         if self.progress_saved_at.elapsed() >= SAVE_PROGRESS_EVERY {
             self.save_progress();
         }

@@ -1,4 +1,4 @@
-//! Gives back the pages of the binary that a start or a full look has touched.
+//! Gives back the pages of the binary that a start or a look has touched.
 //!
 //! The kernel maps code 64 KiB at a time and never unmaps it unasked, so a daemon that only polls
 //! would hold most of its binary for ever. The pages stay in the page cache until they are needed.
