@@ -32,7 +32,10 @@ fi
 %preun
 if [ "$1" = 0 ]; then
     systemctl --no-reload disable nodemend.service || :
-    if [ -d /run/systemd/system ]; then systemctl stop nodemend.service || :; fi
+    if [ -d /run/systemd/system ]; then
+        systemctl stop nodemend.service || :
+        nodemend cluster remove-conditions --if-reported || :
+    fi
 fi
 
 %postun

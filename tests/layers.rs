@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 10] = [
     &["report"],
     &["daemon", "cli"],
 ];
-const PURE: [&str; 4] = ["formats", "model", "rules", "track"];
+const PURE: [&str; 5] = ["formats", "model", "rules", "track", "repair"];
 
 /// The code of a module's files, without their tests.
 fn sources(module: &str) -> Vec<(String, String)> {
@@ -20,7 +20,7 @@ fn sources(module: &str) -> Vec<(String, String)> {
         glob::glob(&format!("{}/src/{module}/**/*.rs", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let paths = paths
         .map(|path| path.unwrap().display().to_string())
-        .filter(|path| !path.ends_with("/tests.rs"));
+        .filter(|path| !path.rsplit("/src/").next().unwrap().contains("/tests"));
     let code = |text: String| text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned();
     let sources: Vec<_> =
         paths.map(|path| (path.clone(), code(std::fs::read_to_string(path).unwrap()))).collect();
@@ -32,6 +32,12 @@ fn sources(module: &str) -> Vec<(String, String)> {
 fn no_module_imports_one_above_it() {
     for (height, layer) in LAYERS.iter().enumerate() {
         for (path, code) in layer.iter().flat_map(|module| sources(module)) {
+            // These would hide a module's name from the search below.
+            let hides = code.contains("crate::{") || code.contains("super::super::");
+            assert!(
+                !hides || height + 1 == LAYERS.len(),
+                "{path} has to name each module from `crate::`"
+            );
             for above in LAYERS[height + 1..].concat() {
                 assert!(!code.contains(&format!("crate::{above}")), "{path} imports {above}");
             }
@@ -40,8 +46,17 @@ fn no_module_imports_one_above_it() {
 }
 
 #[test]
+fn every_folder_is_in_a_layer() {
+    for folder in glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/src/*/")).unwrap() {
+        let name = folder.unwrap().file_name().unwrap().to_string_lossy().into_owned();
+        assert!(LAYERS.concat().contains(&name.as_str()), "{name}");
+    }
+}
+
+#[test]
 fn pure_modules_read_no_clock_and_no_file() {
-    for (path, code) in PURE.into_iter().flat_map(sources) {
+    let is_pure = |(path, _): &(String, String)| !path.ends_with("/repair/files.rs");
+    for (path, code) in PURE.into_iter().flat_map(sources).filter(is_pure) {
         for impure in ["::now()", "std::fs", "std::process", "tokio::", ".exists()", ".metadata()"]
         {
             assert!(!code.contains(impure), "{path} uses {impure}");

@@ -54,9 +54,9 @@ groups:
           runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairfailed
 
       - alert: NodemendRepairHeld
-        # These reasons pass by themselves or are meant. The budget has its own alert.
+        # These reasons pass by themselves or are meant. The budget and a halt have their own alerts.
         expr: |
-          nodemend_repair_held{reason!~"settling|cooldown|window|paused|disabled|writer|shutdown|budget"} == 1
+          nodemend_repair_held{reason!~"settling|cooldown|window|paused|disabled|writer|shutdown|budget|slot|halted|cordoned|updating|cluster"} == 1
           unless on (job, instance) nodemend_paused == 1
         for: 15m
         labels:
@@ -73,6 +73,15 @@ groups:
         annotations:
           summary: 'nodemend has spent its repair budget on {{ $labels.instance }}'
           runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairbudgetspent
+
+      - alert: NodemendClusterHalted
+        expr: group by (job) (nodemend_cluster_halted == 1)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'nodemend has halted its repairs across the cluster'
+          runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendclusterhalted
 
       - alert: NodemendAgentAbsent
         expr: |

@@ -12,7 +12,7 @@ use super::output;
 use super::progress::Progress;
 use crate::config::{Config, Period};
 use crate::model::{Recorded, Severity, Snapshot};
-use crate::observe::recorded::{self, Options};
+use crate::observe::recorded::{self, Options, Recording};
 use crate::report::analysis::{Analysis, Node};
 use crate::report::bundle::Summary;
 use crate::report::html::Page;
@@ -66,21 +66,19 @@ pub fn run(args: &AnalyzeArgs, config: &Config) -> anyhow::Result<u8> {
         "--since is later than --until"
     );
     let bar = Progress::new();
-    let mut recording = recorded::read(
+    let recording = recorded::read(
         &args.paths,
-        &Options { since, until, now, progress: &|done, total| bar.update(done, total) },
+        &Options {
+            since,
+            until,
+            now,
+            patterns: config.rules.patterns(),
+            progress: &|done, total| bar.update(done, total),
+        },
     );
     drop(bar);
 
-    let mut nodes: Vec<_> =
-        recording.nodes.into_iter().map(|recorded| from_logs(recorded, config, now)).collect();
-    for (path, json) in &recording.bundles {
-        match Summary::read(json) {
-            Ok(summary) => nodes.push(from_bundle(path, summary)),
-            Err(error) => recording.problems.push(format!("{path}: {error:#}").into()),
-        }
-    }
-    let analysis = Analysis::new(nodes, recording.input, recording.problems, now);
+    let analysis = analysis(recording, config, now);
     match args.format {
         Output::Text => {
             output::print(Format::Text, &analysis, || analysis.text(&output::text_style()))
@@ -89,6 +87,18 @@ pub fn run(args: &AnalyzeArgs, config: &Config) -> anyhow::Result<u8> {
         Output::Html => output::print(Format::Text, &analysis, || Page(&analysis).to_string()),
     }?;
     Ok(analysis.report.exit_code(Severity::Warning))
+}
+
+pub fn analysis(mut recording: Recording, config: &Config, now: Timestamp) -> Analysis {
+    let mut nodes: Vec<_> =
+        recording.nodes.into_iter().map(|recorded| from_logs(recorded, config, now)).collect();
+    for (path, json) in &recording.bundles {
+        match Summary::read(json) {
+            Ok(summary) => nodes.push(from_bundle(path, summary)),
+            Err(error) => recording.problems.push(format!("{path}: {error:#}").into()),
+        }
+    }
+    Analysis::new(nodes, recording.input, recording.problems, now)
 }
 
 fn from_logs(recorded: Recorded, config: &Config, now: Timestamp) -> Node {

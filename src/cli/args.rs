@@ -47,6 +47,8 @@ pub enum Command {
     Pause(PauseArgs),
     /// Lift a pause, or allow repairs again after the budget was spent
     Resume(ResumeArgs),
+    /// See, pause or resume repairs across the cluster
+    Cluster(super::cluster::ClusterArgs),
     /// List past repairs
     History(FormatArg),
     /// Say that a static pod's removal was meant
@@ -63,7 +65,7 @@ pub enum Command {
     #[command(name = crate::observe::journal::export::COMMAND, hide = true)]
     ExportJournal,
     #[command(name = READER_COMMAND, hide = true)]
-    ReadJournal { order: String },
+    ReadJournal,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -134,6 +136,9 @@ pub struct CheckArgs {
     /// Look again until the node is clean, for at most this long, as in 90s or 5m
     #[arg(long, value_name = "DURATION")]
     pub wait: Option<Period>,
+    /// Print one line, which starts with the worst finding
+    #[arg(long, conflicts_with = "format")]
+    pub brief: bool,
     #[command(flatten)]
     pub output: FormatArg,
 }

@@ -7,6 +7,7 @@ use super::args::CheckArgs;
 use super::output;
 use crate::config::{Config, Period};
 use crate::daemon::monitor::{Memory, Monitor};
+use crate::report::text;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
@@ -18,7 +19,10 @@ pub async fn run(args: &CheckArgs, config: Config) -> anyhow::Result<u8> {
         let (code, left) =
             (report.exit_code(args.fail_on), deadline.saturating_duration_since(Instant::now()));
         if code == 0 || left.is_zero() {
-            output::print(args.output.format, &report, || output::text_style().report(&report))?;
+            output::print(args.output.format, &report, || match args.brief {
+                true => text::brief(&report) + "\n",
+                false => output::text_style().report(&report),
+            })?;
             return Ok(code);
         }
         tokio::time::sleep(LOOK_AGAIN.min(left)).await;

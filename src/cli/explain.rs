@@ -1,53 +1,74 @@
 //! `nodemend explain`, and the rule reference that is generated from the same text.
 
+use std::path::Path;
+
 use anyhow::anyhow;
 use serde::Serialize;
 
 use super::args::ExplainArgs;
 use super::output;
+use crate::config::{self, OwnRule};
 use crate::formats::spelling::nearest;
+use crate::model::Masked;
 use crate::report::SCHEMA;
-use crate::rules::{self, RULES, Rule};
+use crate::rules::{self, RULES, Rule, own};
 
 const WIDTH: usize = 96;
 
 #[derive(Serialize)]
 struct Documented {
-    rule: &'static str,
-    means: &'static str,
+    rule: String,
+    means: String,
     severity: &'static str,
-    details: &'static str,
+    details: String,
 }
 
-pub fn run(args: &ExplainArgs) -> anyhow::Result<u8> {
-    let named = args
-        .rule
-        .as_deref()
-        .map(|name| rules::named(name).ok_or_else(|| unknown(name)))
-        .transpose()?;
-    let rules = named.map_or(RULES.to_vec(), |rule| vec![rule]);
-    let document = |rule: &&Rule| Documented {
-        rule: rule.name,
-        means: rule.means,
-        severity: rule.severity,
-        details: rule.details,
-    };
-    let json = serde_json::json!({"schema": SCHEMA, "rules": rules.iter().map(document).collect::<Vec<_>>()});
-    output::print(args.output.format, &json, || match named {
-        Some(rule) => format!("{}\n\n{}", rule.name, page(rule)),
-        None => rules.iter().map(|rule| format!("{:25}{}\n", rule.name, rule.means)).collect(),
+impl Documented {
+    fn built_in(rule: &Rule) -> Self {
+        let Rule { name, means, severity, details, .. } = *rule;
+        Self { rule: name.into(), means: means.into(), severity, details: details.into() }
+    }
+
+    fn own((name, rule): (&str, &OwnRule)) -> Self {
+        let printable = |text: &String| Masked::new(text).to_string();
+        Self {
+            rule: name.into(),
+            means: printable(&own::means(rule)),
+            severity: rule.severity.name(),
+            details: own::details(rule).iter().map(printable).collect::<Vec<_>>().join("\n\n"),
+        }
+    }
+}
+
+pub fn run(args: &ExplainArgs, config_path: Option<&Path>) -> anyhow::Result<u8> {
+    // The built-in rules can be explained whatever state the configuration is in.
+    let loaded = config::load(config_path, &rules::names()).unwrap_or_else(|error| {
+        output::error(&anyhow::Error::new(error).context("leaving out the configuration's rules"));
+        config::Loaded::default()
+    });
+    let own = loaded.config.rules.iter().map(Documented::own);
+    let mut rules: Vec<_> = RULES.into_iter().map(Documented::built_in).chain(own).collect();
+    if let Some(name) = &args.rule {
+        let place = rules.iter().position(|rule| rule.rule == *name);
+        let place = place.ok_or_else(|| unknown(name, &rules))?;
+        rules = vec![rules.swap_remove(place)];
+    }
+    let json = serde_json::json!({"schema": SCHEMA, "rules": rules});
+    output::print(args.output.format, &json, || match &args.rule {
+        Some(name) => format!("{name}\n\n{}", page(&rules[0])),
+        None => rules.iter().map(|rule| format!("{:24} {}\n", rule.rule, rule.means)).collect(),
     })?;
     Ok(0)
 }
 
-fn unknown(name: &str) -> anyhow::Error {
-    match nearest(name, RULES.map(|rule| rule.name)) {
+fn unknown(name: &str, rules: &[Documented]) -> anyhow::Error {
+    match nearest(name, rules.iter().map(|rule| rule.rule.as_str())) {
         Some(near) => anyhow!("there is no rule {name}; did you mean {near}?"),
         None => anyhow!("there is no rule {name}; `nodemend explain` lists them"),
     }
 }
 
-fn page(rule: &Rule) -> String {
+fn page(rule: &Documented) -> String {
     let text =
         format!("Means: {}.\n\nSeverity: {}.\n\n{}", rule.means, rule.severity, rule.details);
     text.lines().map(|paragraph| wrapped(paragraph) + "\n").collect()
@@ -75,8 +96,10 @@ pub fn reference() -> String {
         .iter()
         .map(|rule| format!("| [`{0}`](#{0}) | {1} |\n", rule.name, rule.means))
         .collect();
-    let pages: String =
-        RULES.iter().map(|rule| format!("\n## {}\n\n{}", rule.name, page(rule))).collect();
+    let pages: String = RULES
+        .iter()
+        .map(|rule| format!("\n## {}\n\n{}", rule.name, page(&Documented::built_in(rule))))
+        .collect();
     let intro: String = intro.lines().map(|line| wrapped(line) + "\n").collect();
     format!("{intro}\n| Rule | Means |\n|---|---|\n{rows}{pages}")
 }

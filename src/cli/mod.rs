@@ -4,6 +4,7 @@ mod analyze;
 mod args;
 mod bundle;
 mod check;
+mod cluster;
 mod explain;
 mod forget;
 mod ledger;
@@ -18,6 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+pub use self::analyze::analysis;
 pub use self::args::Cli;
 use self::args::{Command, ConfigCommand};
 pub use self::explain::reference;
@@ -40,7 +42,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<u8> {
-    let load = || config::load(cli.config.as_deref());
+    let load = || config::load(cli.config.as_deref(), &crate::rules::names());
     match cli.command {
         Command::Run(args) => {
             let options = daemon::Options {
@@ -53,7 +55,7 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         }
         Command::Check(args) => block_on(check::run(&args, load()?.config)),
         Command::Status(format) => block_on(status::run(format.format)),
-        Command::Explain(args) => explain::run(&args),
+        Command::Explain(args) => explain::run(&args, cli.config.as_deref()),
         Command::Config(ConfigCommand::Check(args)) => {
             settings::check(&args, cli.config.as_deref())
         }
@@ -61,6 +63,7 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         // A pause has to work whatever state the configuration is in.
         Command::Pause(args) => block_on(ledger::pause(&args, load().unwrap_or_default().config)),
         Command::Resume(args) => block_on(ledger::resume(&args, load().unwrap_or_default().config)),
+        Command::Cluster(args) => block_on(cluster::run(args, load()?.config)),
         Command::History(output) => ledger::history(output.format),
         Command::Forget(args) => block_on(forget::run(args, load()?.config)),
         Command::Analyze(args) if cli.config.is_some() => analyze::run(&args, &load()?.config),
@@ -68,7 +71,7 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         Command::Bundle(args) => block_on(bundle::run(&args, load()?.config)),
         Command::InstallManual { share } => manual::install(&share).map(|()| 0),
         Command::ExportJournal => journal::export::run().map(|()| 0),
-        Command::ReadJournal { order } => journal::reader::run(&order).map(|()| 0),
+        Command::ReadJournal => journal::reader::run().map(|()| 0),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::report::SCHEMA;
 
 pub fn check(args: &ConfigCheckArgs, configured: Option<&Path>) -> anyhow::Result<u8> {
     let format = args.output.format;
-    match config::load(args.file.as_deref().or(configured)) {
+    match config::load(args.file.as_deref().or(configured), &crate::rules::names()) {
         Ok(_) if args.quiet => Ok(0),
         Ok(loaded) => {
             let files: Vec<_> =

@@ -1,43 +1,86 @@
-//! The Kubernetes API, reached with kubelet's own kubeconfig. Nothing else waits for it.
+//! The Kubernetes API. Every exchange has a deadline, and nothing else waits for one.
 
-use std::path::PathBuf;
+pub mod leases;
+pub mod members;
+pub mod node;
+pub mod pace;
+
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
-use k8s_openapi::api::core::v1::Node;
+use anyhow::{Context, anyhow};
+use hyper::header::{HeaderValue, USER_AGENT};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
-
-use crate::model::NodeObject;
+use kube::{Client, Config};
+use tokio::sync::Semaphore;
 
 const DEADLINE: Duration = Duration::from_secs(5);
-const UNINITIALISED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+const NO_ANSWER: &str = "the API server did not answer";
+const NAME_AND_VERSION: &str = concat!("nodemend/", env!("CARGO_PKG_VERSION"));
 
-/// Reads the kubeconfig anew each time, and so follows kubelet's certificate rotation.
-async fn connect(kubeconfig: PathBuf) -> anyhow::Result<Client> {
-    let file = tokio::task::spawn_blocking(move || Kubeconfig::read_from(kubeconfig)).await??;
-    let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-    config.proxy_url = None;
-    // This may run a credential plugin, which blocks.
-    Ok(tokio::task::spawn_blocking(move || Client::try_from(config)).await??)
+/// A read or a credential plugin that hangs keeps its thread, so only a few may be under way.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> anyhow::Result<T> {
+    static THREADS: Semaphore = Semaphore::const_new(4);
+    let thread = THREADS.acquire().await?;
+    Ok(tokio::task::spawn_blocking(move || (work(), thread).0).await?)
 }
 
-/// `None` if the node has not registered.
-pub async fn read_node(kubeconfig: PathBuf, name: String) -> anyhow::Result<Option<NodeObject>> {
-    let read =
-        async { anyhow::Ok(Api::<Node>::all(connect(kubeconfig).await?).get_opt(&name).await?) };
-    let node =
-        tokio::time::timeout(DEADLINE, read).await.context("the API server did not answer")??;
-    Ok(node.map(|node| {
-        let addresses = node.status.and_then(|status| status.addresses).unwrap_or_default();
-        let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
-        NodeObject {
-            created_at: node.metadata.creation_timestamp.map(|time| time.0),
-            addresses: addresses
-                .into_iter()
-                .map(|address| (address.type_, address.address))
-                .collect(),
-            awaits_cloud_provider: taints.iter().any(|taint| taint.key == UNINITIALISED),
+/// Reads the kubeconfig anew each time, and so follows kubelet's certificate rotation.
+pub async fn connect(kubeconfig: &Path) -> anyhow::Result<Client> {
+    let path = kubeconfig.to_owned();
+    let load = async {
+        let file = blocking(move || Kubeconfig::read_from(path)).await??;
+        let mut config =
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        // The callers back off by themselves.
+        (config.proxy_url, config.default_retry) = (None, false);
+        config.headers.push((USER_AGENT, HeaderValue::from_static(NAME_AND_VERSION)));
+        anyhow::Ok(blocking(move || Client::try_from(config)).await??)
+    };
+    let client = tokio::time::timeout(DEADLINE, load).await.context("loading it hangs").flatten();
+    client.map_err(|error| anyhow!("{}: {}", kubeconfig.display(), error.root_cause()))
+}
+
+/// The API server has answered, and said no.
+#[derive(Debug)]
+struct Refusal {
+    code: u16,
+    message: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the API server answers {}: {}", self.code, self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// The HTTP status, if the API server gave one.
+pub fn refusal_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+}
+
+/// One request, with an error that a person can read.
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    match tokio::time::timeout(DEADLINE, request).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => {
+            Err(Refusal { code: status.code, message: status.message }.into())
         }
-    }))
+        Ok(Err(error)) => {
+            Err(anyhow!("the API server cannot be reached: {}", anyhow!(error).root_cause()))
+        }
+        Err(_) => Err(anyhow!(NO_ANSWER)),
+    }
+}
+
+/// `None` where the API server answers with one of `codes`.
+fn unless<T>(codes: &[u16], answer: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match answer {
+        Err(error) if refusal_code(&error).is_some_and(|code| codes.contains(&code)) => Ok(None),
+        answer => answer.map(Some),
+    }
 }

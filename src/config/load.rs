@@ -39,8 +39,8 @@ impl fmt::Display for ConfigError {
 impl std::error::Error for ConfigError {}
 
 /// Reads `named`, or else the default file, and then the `config.d` beside it.
-/// Only a file that was named has to exist.
-pub fn load(named: Option<&Path>) -> Result<Loaded, ConfigError> {
+/// Only a file that was named has to exist. `built_in` are the names that rules have already.
+pub fn load(named: Option<&Path>, built_in: &[&str]) -> Result<Loaded, ConfigError> {
     let main = named.unwrap_or(Path::new(DEFAULT_PATH));
     let mut files = drop_ins(&main.with_file_name("config.d"))?;
     if named.is_some() || main.try_exists().unwrap_or(true) {
@@ -53,18 +53,24 @@ pub fn load(named: Option<&Path>) -> Result<Loaded, ConfigError> {
     let config: Config = merged.try_into().map_err(|error| whole_file(main, error))?;
     if let Some(key) = config.http.key_without_certificate() {
         let why = format!("`{key}` has no effect without `http.tls_certificate`");
-        return Err(where_set(&files, key, &why).unwrap_or_else(|| whole_file(main, why)));
+        let key: Vec<_> = key.split('.').collect();
+        return Err(where_set(&files, &key, &why).unwrap_or_else(|| whole_file(main, why)));
+    }
+    if let Some((key, why)) = config.rules.objection(built_in) {
+        let why = format!("`{}`: {why}", key.join("."));
+        return Err(where_set(&files, &key, &why).unwrap_or_else(|| whole_file(main, why)));
     }
     Ok(Loaded { config, files })
 }
 
 /// For a fault that shows only once the files are merged: the line that has the last word on `key`.
-fn where_set(files: &[PathBuf], key: &str, why: &str) -> Option<ConfigError> {
-    let (section, name) = key.split_once('.')?;
+fn where_set(files: &[PathBuf], key: &[&str], why: &str) -> Option<ConfigError> {
+    let (section, names) = key.split_first()?;
     files.iter().rev().find_map(|path| {
         let text = read(path).ok()?;
         let table = DeTable::parse(&text).ok()?;
-        let value = table.get_ref().get(section)?.get_ref().get(name)?;
+        let section = table.get_ref().get(*section)?;
+        let value = names.iter().try_fold(section, |table, name| table.get_ref().get(*name))?;
         Some(at_offset(path, &text, value.span().start, why.to_owned()))
     })
 }
@@ -242,7 +248,8 @@ mod tests {
         write("config.d/20.toml", "static_pods.required = [\"z\"]");
         write("config.d/10.toml", "static_pods.required = [\"y\"]");
         write("config.d/30.toml.bak", "nonsense");
-        let pods = load(Some(&directory.path().join("config.toml"))).unwrap().config.static_pods;
+        let pods =
+            load(Some(&directory.path().join("config.toml")), &[]).unwrap().config.static_pods;
         assert_eq!((pods.path.get(), pods.required), (Some(Path::new("/a")), vec!["z".to_owned()]));
     }
 
@@ -251,16 +258,16 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let main = directory.path().join("config.toml");
         fs::write(&main, "[http]\ntls_client_ca = '/ca'").unwrap();
-        let error = load(Some(&main)).unwrap_err().to_string();
+        let error = load(Some(&main), &[]).unwrap_err().to_string();
         assert!(error.contains("config.toml:2: `http.tls_client_ca` has no effect"), "{error}");
         fs::create_dir(directory.path().join("config.d")).unwrap();
         fs::write(directory.path().join("config.d/a.toml"), "http.tls_certificate = '/c'").unwrap();
-        load(Some(&main)).unwrap();
+        load(Some(&main), &[]).unwrap();
     }
 
     #[test]
     fn a_named_file_has_to_exist() {
-        let error = load(Some(Path::new("/nowhere/c.toml"))).unwrap_err().to_string();
+        let error = load(Some(Path::new("/nowhere/c.toml")), &[]).unwrap_err().to_string();
         assert!(error.starts_with("/nowhere/c.toml: No such file"), "{error}");
     }
 

@@ -1,6 +1,8 @@
 //! The settings and their defaults. config.example.toml documents each key.
 
+mod cluster;
 mod load;
+mod own_rules;
 mod remediation;
 mod values;
 
@@ -8,7 +10,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+pub use cluster::{Coordination, Kubernetes, is_dns_label};
 pub use load::{ConfigError, DEFAULT_PATH, Loaded, load};
+pub use own_rules::{OwnRule, OwnRules};
 pub use remediation::{Remediation, RemediationMode, RestartStale, Window};
 pub use values::{Glob, Listen, OptionalPath, Period};
 
@@ -24,7 +28,10 @@ pub struct Config {
     pub certificates: Certificates,
     pub remediation: Remediation,
     pub kubernetes: Kubernetes,
+    pub coordination: Coordination,
     pub daemon: Daemon,
+    #[serde(skip_serializing_if = "OwnRules::is_empty")]
+    pub rules: OwnRules,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -165,19 +172,6 @@ pub struct Certificates {
 impl Default for Certificates {
     fn default() -> Self {
         Self { warn_before: Period::seconds(30 * 86_400) }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Kubernetes {
-    pub read_node: bool,
-    pub address_grace: Period,
-}
-
-impl Default for Kubernetes {
-    fn default() -> Self {
-        Self { read_node: true, address_grace: Period::seconds(120) }
     }
 }
 

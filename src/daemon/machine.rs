@@ -150,11 +150,18 @@ impl Machine for Live {
         // Rules ask for the pending edits exactly when a watched unit needs a reload.
         self.needs_reload = snapshot.pending_edits.is_some() || snapshot.is_blind(Source::Systemd);
         let mut holds = guards::on_the_node(&situation);
+        let takes_turns = entry.automatic && self.config.coordination.kubeconfig.get().is_some();
+        let needs_turn = |repair: &Repair| takes_turns && !repair.is_urgent;
         match step {
             None => match plan(&situation)
                 .into_iter()
                 .find(|proposal| proposal.repair.identity() == repair.identity())
             {
+                Some(proposal) if needs_turn(&proposal.repair) && !needs_turn(repair) => {
+                    return for_good(
+                        "a second look found that it works, so it waits its turn".to_owned(),
+                    );
+                }
                 // A single look has no memory of when a removal began, and the daemon has waited for it.
                 Some(proposal) => {
                     holds.extend(proposal.holds.into_iter().filter(|hold| hold.until.is_none()))

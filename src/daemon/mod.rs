@@ -1,6 +1,8 @@
 //! The service: one event loop that observes, reports, and answers systemd and the control socket.
 
 pub mod control;
+mod coordination;
+mod fleet;
 mod logging;
 pub mod machine;
 pub mod monitor;
@@ -19,16 +21,17 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use self::control::{Caller, Request};
+use self::fleet::Fleet;
 use self::machine::Job;
 use self::monitor::{Memory, Monitor};
 use self::persistence::Persistence;
 use self::repairs::Repairs;
 use crate::config::{self, ConfigError, Loaded, RemediationMode};
-use crate::model::{Entry, Sight, Sights, Source};
+use crate::model::{Entry, Sight, Sights, Source, Told};
 use crate::observe::{Mode, files, footprint};
-use crate::report::Status;
 use crate::report::http::{Endpoints, Exporter};
 use crate::report::metrics::Metrics;
+use crate::report::{RemediationStatus, Status};
 use crate::rules::words::listed;
 use crate::state::Progress;
 use crate::track;
@@ -46,7 +49,7 @@ pub struct Options {
 
 impl Options {
     pub fn load(&self) -> Result<Loaded, ConfigError> {
-        let mut settings = config::load(self.config_path.as_deref())?;
+        let mut settings = config::load(self.config_path.as_deref(), &crate::rules::names())?;
         if self.auto_remediate {
             settings.config.remediation.mode = RemediationMode::Auto;
         }
@@ -61,13 +64,15 @@ struct Daemon {
     monitor: Monitor,
     persistence: Persistence,
     repairs: Repairs,
-    /// Rung when a pause or a resume has been saved.
-    ledger_changed: Arc<Notify>,
+    fleet: Fleet,
+    /// Rung when a pause or a resume has been saved, and when the API server has answered.
+    news: Arc<Notify>,
     endpoints: Endpoints,
     exporter: Exporter,
     started_at: Timestamp,
     is_ready: bool,
     progress_saved_at: Instant,
+    saved_told: Told,
     /// What was last said, so that only a change is said again.
     announced: (String, Sights),
 }
@@ -94,7 +99,7 @@ pub async fn run(options: Options, settings: Loaded) -> anyhow::Result<()> {
             Some((request, caller)) = requests.recv(), if daemon.is_ready => daemon.answer(request, caller),
             () = tokio::time::sleep_until(ready_by), if !daemon.is_ready => daemon.become_ready(),
             entry = daemon.repairs.ended() => daemon.repaired(entry),
-            () = daemon.ledger_changed.notified() => daemon.evaluate(),
+            () = daemon.news.notified() => daemon.evaluate(),
             _ = heartbeat.tick() => daemon.beat(),
             _ = hangup.recv() => daemon.reload(),
             _ = terminate.recv() => break,
@@ -116,21 +121,26 @@ impl Daemon {
         let mut memory = Memory { history, ..Memory::default() };
         if progress.boot_id == files::boot_id() {
             (memory.logs, memory.open) = (progress.logs, progress.open);
+            memory.matches = progress.matches;
         }
         let config = Arc::new(settings.config.clone());
+        let monitor = Monitor::new(Mode::Follow, config, memory, progress.journal_cursor);
+        let news = Arc::default();
         let mut daemon = Self {
             options,
             settings,
             config_error: None,
-            monitor: Monitor::new(Mode::Follow, config, memory, progress.journal_cursor),
+            fleet: Fleet::new(&progress.told, &monitor, &news),
+            monitor,
             repairs: Repairs::new(persistence.ledger.clone()),
-            ledger_changed: Arc::default(),
+            news,
             persistence,
             endpoints: Endpoints { metrics: Arc::new(Metrics::new()?), pulse: Arc::default() },
             exporter: Exporter::default(),
             started_at: Timestamp::now(),
             is_ready: false,
             progress_saved_at: Instant::now(),
+            saved_told: progress.told,
             announced: Default::default(),
         };
         daemon.serve_http();
@@ -161,29 +171,49 @@ impl Daemon {
     }
 
     fn evaluate(&mut self) {
+        self.monitor.observer.snapshot.sights.insert(Source::State, self.persistence.sight());
         self.monitor.ledger = self.repairs.current_ledger();
+        self.adopt_what_was_found();
         let transitions = self.monitor.update();
         transitions.iter().for_each(logging::announce);
         self.persistence.save_history(&self.monitor.snapshot().history);
-        if !transitions.is_empty() {
+        self.fleet.update(&self.monitor);
+        if !transitions.is_empty() || self.fleet.told() != self.saved_told {
             self.save_progress();
         }
-        if let Some(time) = self.is_ready.then(|| self.repairs.consider(&self.monitor)).flatten() {
+        let consider = || self.repairs.consider(&self.monitor, &self.fleet.coordinator);
+        if let Some(time) = self.is_ready.then(consider).flatten() {
             self.monitor.observer.look_at_files_by(time);
         }
         self.publish();
     }
 
+    /// Returns whether a store has opened late.
+    fn adopt_what_was_found(&mut self) -> bool {
+        let Some((history, told)) = self.persistence.take_found() else { return false };
+        self.fleet = Fleet::new(&told, &self.monitor, &self.news);
+        self.monitor.observer.adopt(history);
+        true
+    }
+
     fn repaired(&mut self, entry: Option<Entry>) {
-        entry.inspect(|entry| self.endpoints.metrics.count_repair(entry));
+        if let Some(entry) = entry {
+            self.endpoints.metrics.count_repair(&entry);
+            self.fleet.reporter.announce(&entry);
+        }
         self.evaluate();
     }
 
     fn publish(&mut self) {
-        self.monitor.observer.snapshot.sights.insert(Source::State, self.persistence.sight());
+        let of_fleet = self.fleet.sights(&self.monitor);
+        let sights = &mut self.monitor.observer.snapshot.sights;
+        for (source, sight) in of_fleet {
+            sights.remove(&source);
+            sights.extend(sight.map(|sight| (source, sight)));
+        }
         let snapshot = self.monitor.snapshot();
-        self.endpoints.metrics.update(snapshot, &self.monitor.findings);
-        self.endpoints.metrics.update_remediation(&self.repairs.status(&self.monitor));
+        self.endpoints.metrics.update(snapshot, &self.monitor.findings, &self.monitor.config.rules);
+        self.endpoints.metrics.update_remediation(&self.remediation());
         for (source, sight) in &snapshot.sights {
             match (sight, self.announced.1.get(source).is_some_and(Sight::is_blind)) {
                 (Sight::Blind { reason }, false) => {
@@ -202,6 +232,10 @@ impl Daemon {
         self.announced = (summary, snapshot.sights.clone());
     }
 
+    fn remediation(&self) -> RemediationStatus {
+        self.repairs.status(&self.monitor, &self.fleet.coordinator)
+    }
+
     fn become_ready(&mut self) {
         self.is_ready = true;
         self.endpoints.pulse.beat(true);
@@ -216,24 +250,31 @@ impl Daemon {
     fn beat(&mut self) {
         notify(&[NotifyState::Watchdog]);
         self.endpoints.pulse.beat(self.is_ready);
+        footprint::release_heap();
         footprint::release_code();
         if self.progress_saved_at.elapsed() >= SAVE_PROGRESS_EVERY {
             self.save_progress();
         }
+        if self.adopt_what_was_found() {
+            self.evaluate();
+        }
         let is_state_blind = self.monitor.snapshot().is_blind(Source::State);
         if self.serve_http() || is_state_blind != self.persistence.sight().is_blind() {
-            self.publish();
+            self.evaluate();
         }
     }
 
     fn save_progress(&mut self) {
-        let Memory { logs, open, .. } = self.monitor.memory();
+        let Memory { logs, matches, open, .. } = self.monitor.memory();
         let journal_cursor = self.monitor.observer.journal_cursor.clone();
+        self.saved_told = self.fleet.told();
         self.persistence.save_progress(&Progress {
             boot_id: files::boot_id(),
             journal_cursor,
             logs,
+            matches,
             open,
+            told: self.saved_told.clone(),
         });
         self.progress_saved_at = Instant::now();
     }
@@ -265,7 +306,7 @@ impl Daemon {
                 report: self.monitor.report(),
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 started_at: self.started_at,
-                remediation: self.repairs.status(&self.monitor),
+                remediation: self.remediation(),
                 watched: status::watched(
                     self.monitor.snapshot(),
                     &self.settings,
@@ -276,7 +317,7 @@ impl Daemon {
                 self.repairs.start(&self.monitor, Job::Manual(identity), Some(caller))
             }
             Request::Ledger(order) => {
-                self.repairs.obey(order, &self.monitor, caller, Arc::clone(&self.ledger_changed))
+                self.repairs.obey(order, &self.monitor, caller, Arc::clone(&self.news))
             }
             Request::Forget(what) => {
                 let forgotten =

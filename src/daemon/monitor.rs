@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::control::{self, Request};
 use crate::config::Config;
-use crate::model::{Finding, History, Ledger, Logs, Proposal, Sight, Snapshot, Source};
-use crate::observe::{Mode, Observer};
+use crate::model::{
+    Finding, History, Hold, Ledger, Logs, Matches, Proposal, Reason, Sight, Snapshot, Source,
+};
+use crate::observe::{Mode, Observer, files};
 use crate::repair::{self, Situation};
 use crate::report::Report;
 use crate::rules::{self, Verdicts};
@@ -26,6 +28,8 @@ const DAEMON_DEADLINE: Duration = Duration::from_secs(1);
 pub struct Memory {
     pub history: History,
     pub logs: Logs,
+    #[serde(default)]
+    pub matches: Matches,
     pub open: Vec<Open>,
     pub ledger: Arc<Ledger>,
 }
@@ -37,7 +41,11 @@ impl Memory {
             Ok(Some(memory)) => Ok(memory),
             _ => {
                 let directory = Path::new(state::DIRECTORY);
+                // A line that has been vacuumed since still counts.
+                let progress = state::read::<state::Progress>(directory).ok();
+                let progress = progress.filter(|progress| progress.boot_id == files::boot_id());
                 Ok(Self {
+                    matches: progress.unwrap_or_default().matches,
                     history: state::read(directory)?,
                     ledger: Arc::new(state::read(directory)?),
                     ..Self::default()
@@ -63,8 +71,14 @@ impl Monitor {
         memory: Memory,
         journal_cursor: Option<String>,
     ) -> Self {
-        let observer =
-            Observer::new(mode, Arc::clone(&config), memory.history, memory.logs, journal_cursor);
+        let observer = Observer::new(
+            mode,
+            Arc::clone(&config),
+            memory.history,
+            memory.logs,
+            memory.matches,
+            journal_cursor,
+        );
         let tracker = Tracker::restore(memory.open);
         Self {
             config,
@@ -124,6 +138,7 @@ impl Monitor {
         Memory {
             history: self.snapshot().history.clone(),
             logs: self.snapshot().logs.clone(),
+            matches: self.snapshot().matches.clone(),
             open: self.tracker.stored(),
             ledger: Arc::clone(&self.ledger),
         }
@@ -146,7 +161,14 @@ impl Monitor {
     }
 
     pub fn proposals(&self) -> Vec<Proposal> {
-        repair::plan(&self.situation())
+        let mut proposals = repair::plan(&self.situation());
+        for Proposal { repair, holds, .. } in &mut proposals {
+            // As when a person has just made the restart that it would make.
+            if !repair.is_urgent && self.tracker.is_unconfirmed(&repair.finding) {
+                holds.push(Hold::new(Reason::Settling, "the last look did not find the fault"));
+            }
+        }
+        proposals
     }
 
     pub fn report(&self) -> Report {

@@ -1,22 +1,28 @@
 //! Keeps the store current without ever making the event loop wait for a disk.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
 use jiff::Timestamp;
+use rustix::fs::StatVfsMountFlags;
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::model::{History, Sight};
+use crate::model::{History, Sight, Told};
 use crate::observe::worker::Worker;
 use crate::state::ledger::LedgerFile;
 use crate::state::{self, Document, Progress, Store};
 
-const WRITE_DEADLINE: Duration = Duration::from_secs(20);
+const DISK_DEADLINE: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(5);
+/// How soon a directory that has gone is noticed, if there is nothing to write.
+const CHECK_EVERY: Duration = Duration::from_secs(60);
 /// A command such as `forget` holds the lock for a moment.
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
+const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Default, PartialEq)]
 struct Documents {
@@ -24,8 +30,12 @@ struct Documents {
     progress: Progress,
 }
 
+/// What a store held when it opened, until the daemon takes it on.
+type Found = Arc<Mutex<Option<(History, Told)>>>;
+
 pub struct Persistence {
-    pub ledger: Option<Arc<LedgerFile>>,
+    pub ledger: Arc<LedgerFile>,
+    found: Found,
     wanted: watch::Sender<Documents>,
     /// What is on disk, or why it is not what is wanted.
     written: watch::Receiver<Result<Documents, String>>,
@@ -40,41 +50,65 @@ impl std::fmt::Display for Locked {
     }
 }
 
-/// Waits for the lock.
-pub async fn lock_store() -> anyhow::Result<Store> {
-    let lock = async {
-        loop {
-            if let Some(store) = Store::open(Path::new(state::DIRECTORY))? {
-                return Ok(store);
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-    };
-    tokio::time::timeout(LOCK_PATIENCE, lock).await.context(Locked)?
+fn directory() -> &'static Path {
+    Path::new(state::DIRECTORY)
 }
 
-async fn open() -> anyhow::Result<(Documents, Arc<Store>, LedgerFile)> {
-    let store = Arc::new(lock_store().await?);
-    let documents = Documents { history: store.load()?, progress: store.load()? };
-    Ok((documents, Arc::clone(&store), LedgerFile::open(store)?))
+fn try_lock_store() -> anyhow::Result<Store> {
+    let store = Store::open(directory())?.context(Locked)?;
+    store.ensure_usable().map(|()| store)
+}
+
+async fn patiently<T>(attempt: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let give_up_at = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match attempt().await {
+            Err(error) if error.is::<Locked>() && Instant::now() < give_up_at => {
+                sleep(LOCK_RETRY).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Waits for the lock.
+pub async fn lock_store() -> anyhow::Result<Store> {
+    patiently(async || try_lock_store()).await
 }
 
 impl Persistence {
     /// A store that cannot be used is a blind source, and no reason not to watch the node.
     /// One that is only in use, as by `nodemend repair`, is worth starting again for.
     pub async fn start() -> anyhow::Result<(Self, History, Progress)> {
-        let (store, ledger, written) = match open().await {
-            Ok((documents, store, ledger)) => (Some(store), Some(Arc::new(ledger)), Ok(documents)),
+        let (ledger, found) = (Arc::new(LedgerFile::unopened(directory())), Found::default());
+        let writer = Worker::new(Writer {
+            store: None,
+            written: Documents::default(),
+            ledger: Arc::clone(&ledger),
+            found: Arc::clone(&found),
+            disk_was_read_only: false,
+        });
+        let opened = patiently(async || writer.run(DISK_DEADLINE, Writer::open).await.flatten());
+        let (documents, outcome) = match opened.await {
+            Ok(documents) => {
+                found.lock().unwrap_or_else(PoisonError::into_inner).take();
+                (documents.clone(), Ok(documents))
+            }
             Err(error) if error.is::<Locked>() => return Err(error),
-            Err(error) => (None, None, Err(format!("{error:#}"))),
+            Err(error) => {
+                let readable = writer.run(DISK_DEADLINE, Writer::peek).await;
+                (readable.unwrap_or_default(), Err(format!("{error:#}")))
+            }
         };
-        let Documents { history, progress } = written.clone().unwrap_or_default();
-        let (wanted, wishes) = watch::channel(written.clone().unwrap_or_default());
-        let (outcomes, written) = watch::channel(written);
-        if let Some(store) = store {
-            tokio::spawn(write_changes(store, wishes, outcomes));
-        }
-        Ok((Self { ledger, wanted, written }, history, progress))
+        let (wanted, wishes) = watch::channel(documents.clone());
+        let (outcomes, written) = watch::channel(outcome);
+        tokio::spawn(write_changes(writer, wishes, outcomes));
+        Ok((Self { ledger, found, wanted, written }, documents.history, documents.progress))
+    }
+
+    /// From a store that opened late. It has to take the place of what was gathered without it.
+    pub fn take_found(&self) -> Option<(History, Told)> {
+        self.found.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     pub fn save_history(&self, history: &History) {
@@ -113,6 +147,89 @@ fn replace<T: Clone + PartialEq>(slot: &mut T, value: &T) -> bool {
     differs
 }
 
+async fn write_changes(
+    writer: Worker<Writer>,
+    mut wishes: watch::Receiver<Documents>,
+    outcomes: watch::Sender<Result<Documents, String>>,
+) {
+    loop {
+        let wanted = wishes.borrow_and_update().clone();
+        let outcome =
+            writer.run(DISK_DEADLINE, move |writer| writer.write(&wanted)).await.flatten();
+        let has_failed = outcome.is_err();
+        outcomes.send_replace(outcome.map_err(|error| format!("{error:#}"))).ok();
+        if has_failed {
+            let _ = writer.run(DISK_DEADLINE, Writer::restart_if_left_read_only).await;
+            sleep(RETRY).await;
+        } else if let Ok(Err(_)) = timeout(CHECK_EVERY, wishes.changed()).await {
+            return;
+        }
+    }
+}
+
+/// The part that blocks.
+struct Writer {
+    store: Option<Arc<Store>>,
+    written: Documents,
+    ledger: Arc<LedgerFile>,
+    found: Found,
+    disk_was_read_only: bool,
+}
+
+impl Writer {
+    fn open(&mut self) -> anyhow::Result<Documents> {
+        let store = Arc::new(try_lock_store()?);
+        let stored = Documents { history: store.load()?, progress: store.load()? };
+        // Whoever asked for this may have given up waiting, and gone on without it.
+        if stored.history != self.written.history && stored.history != History::default() {
+            let found = (stored.history.clone(), stored.progress.told.clone());
+            *self.found.lock().unwrap_or_else(PoisonError::into_inner) = Some(found);
+        }
+        // Last, so that nobody sees this ledger without what was found beside it.
+        self.ledger.attach(Arc::clone(&store))?;
+        (self.store, self.written) = (Some(store), stored.clone());
+        Ok(stored)
+    }
+
+    /// What can be read of a store that does not open.
+    fn peek(&mut self) -> Documents {
+        self.ledger.peek();
+        self.written.history = state::read(directory()).unwrap_or_default();
+        self.written.progress = state::read(directory()).unwrap_or_default();
+        self.written.clone()
+    }
+
+    fn write(&mut self, wanted: &Documents) -> anyhow::Result<Documents> {
+        if !self.store.as_ref().is_some_and(|store| store.is_in_place()) {
+            self.open()?;
+        }
+        let store = self.store.as_ref().context("the store is not open")?;
+        self.ledger.flush()?;
+        if self.found.lock().unwrap_or_else(PoisonError::into_inner).is_none() {
+            save_if_changed(store, &mut self.written.history, &wanted.history)?;
+            save_if_changed(store, &mut self.written.progress, &wanted.progress)?;
+        }
+        Ok(self.written.clone())
+    }
+
+    /// The unit's mount namespace is a copy, and a mount that was read-only when it was copied stays
+    /// so. Only a new start gets another.
+    fn restart_if_left_read_only(&mut self) {
+        if is_read_only("/proc/1/root") {
+            self.disk_was_read_only = true;
+        } else if std::mem::take(&mut self.disk_was_read_only) && is_read_only("") {
+            log::warn!("{} is writable again, but not from here; starting again", state::DIRECTORY);
+            let _ = kill_process(getpid(), Signal::TERM);
+        }
+    }
+}
+
+fn is_read_only(root: &str) -> bool {
+    let mut places = directory().ancestors().map(|path| format!("{root}{}", path.display()));
+    let mount = places.find_map(|path| rustix::fs::statvfs(path).ok());
+    mount.is_some_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
+}
+
 fn save_if_changed<T: Document + Clone + PartialEq>(
     store: &Store,
     written: &mut T,
@@ -123,26 +240,4 @@ fn save_if_changed<T: Document + Clone + PartialEq>(
         written.clone_from(wanted);
     }
     Ok(())
-}
-
-async fn write_changes(
-    store: Arc<Store>,
-    mut wishes: watch::Receiver<Documents>,
-    outcomes: watch::Sender<Result<Documents, String>>,
-) {
-    let worker = Worker::new(outcomes.borrow().clone().unwrap_or_default());
-    while wishes.changed().await.is_ok() {
-        let (store, wanted) = (Arc::clone(&store), wishes.borrow_and_update().clone());
-        let write = move |written: &mut Documents| {
-            save_if_changed(&store, &mut written.history, &wanted.history)?;
-            save_if_changed(&store, &mut written.progress, &wanted.progress).map(|()| wanted)
-        };
-        let outcome = worker.run(WRITE_DEADLINE, write).await.flatten();
-        let has_failed = outcome.is_err();
-        outcomes.send_replace(outcome.map_err(|error| format!("{error:#}"))).ok();
-        if has_failed {
-            tokio::time::sleep(RETRY).await;
-            wishes.mark_changed();
-        }
-    }
 }

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, oneshot};
 
 use super::control::Caller;
+use super::coordination::Coordinator;
 use super::machine::{Job, Live};
 use super::monitor::Monitor;
 use crate::config::RemediationMode;
@@ -18,33 +19,33 @@ use crate::state::ledger::LedgerFile;
 /// How long a ledger that could not be written is left alone.
 const RETRY_LEDGER: SignedDuration = SignedDuration::from_secs(30);
 
-const NO_LEDGER: &str = "the state directory cannot be used, so nothing can be recorded";
-
 struct Running {
     outcome: oneshot::Receiver<anyhow::Result<Entry>>,
     caller: Option<Caller>,
 }
 
 pub struct Repairs {
-    ledger: Option<Arc<LedgerFile>>,
+    ledger: Arc<LedgerFile>,
     running: Option<Running>,
     held: Vec<HeldRepair>,
     ledger_fault: Option<Hold>,
 }
 
 impl Repairs {
-    pub fn new(ledger: Option<Arc<LedgerFile>>) -> Self {
+    pub fn new(ledger: Arc<LedgerFile>) -> Self {
         Self { ledger, running: None, held: Vec::new(), ledger_fault: None }
     }
 
     pub fn current_ledger(&self) -> Arc<Ledger> {
-        self.ledger.as_ref().map(|ledger| ledger.get()).unwrap_or_default()
+        self.ledger.get()
     }
 
     /// Starts the next repair that is due. Returns when to consider them again.
-    pub fn consider(&mut self, monitor: &Monitor) -> Option<Timestamp> {
+    pub fn consider(&mut self, monitor: &Monitor, cluster: &Coordinator) -> Option<Timestamp> {
         let (mode, now) = (monitor.config.remediation.mode, monitor.snapshot().now);
-        self.ledger_fault.take_if(|fault| fault.until <= Some(now));
+        // One that ends later than it could is from before a step of the clock.
+        let standing = Some(now)..=Some(Timestamp::now() + RETRY_LEDGER);
+        self.ledger_fault.take_if(|fault| !standing.contains(&fault.until));
         let mut proposals =
             if mode == RemediationMode::Off { Vec::new() } else { monitor.proposals() };
         proposals.retain(|proposal| {
@@ -55,6 +56,13 @@ impl Repairs {
             unfinished.is_none_or(|entry| entry.subject != proposal.repair.subject)
         });
         proposals.iter_mut().for_each(|proposal| proposal.holds.extend(self.ledger_fault.clone()));
+        let is_repairing = self.running.is_some() || unfinished.is_some();
+        let first = proposals.iter().find(|proposal| proposal.holds.is_empty());
+        // The first is the most urgent, so what holds it holds the others too.
+        let objection = cluster.ask(monitor, first.map(|first| &first.repair), is_repairing);
+        for proposal in proposals.iter_mut().filter(|proposal| proposal.holds.is_empty()) {
+            proposal.holds.extend(objection.clone());
+        }
         self.announce_holds(&proposals);
 
         let mut holds: Vec<Hold> =
@@ -67,7 +75,8 @@ impl Repairs {
                     .into_iter()
                     .filter(|hold| entry.automatic || hold.binds_people);
                 holds = waits.chain(self.ledger_fault.clone()).collect();
-                if holds.is_empty() {
+                // Without a store its end would not be kept even in memory, and it would run again.
+                if holds.is_empty() && self.ledger.has_store() {
                     self.start(monitor, Job::Interrupted, None);
                 }
             }
@@ -76,6 +85,9 @@ impl Repairs {
             }
             (None, Some(proposal)) => self.record_dry_run(proposal, now),
             (None, None) => {}
+        }
+        if self.running.is_some() {
+            cluster.ask(monitor, None, true);
         }
         let pauses = monitor.ledger.active_pauses(now).map(|pause| pause.until);
         holds.iter().filter_map(|hold| hold.until).chain(pauses).min()
@@ -101,11 +113,10 @@ impl Repairs {
             _ if self.running.is_some() => {
                 "another repair is under way; `nodemend status` shows it"
             }
-            Some(_) if matches!(job, Job::Manual(_)) && monitor.ledger.unfinished().is_some() => {
+            _ if matches!(job, Job::Manual(_)) && monitor.ledger.unfinished().is_some() => {
                 "an interrupted repair has to end first; `nodemend status` shows it"
             }
-            None => NO_LEDGER,
-            Some(ledger) => {
+            ledger => {
                 let mut machine =
                     Live::new(Arc::clone(&monitor.config), Arc::clone(ledger), monitor.memory());
                 let work = move || {
@@ -122,9 +133,7 @@ impl Repairs {
 
     /// Answers once the pause or the resume is on disk.
     pub fn obey(&self, order: Order, monitor: &Monitor, caller: Caller, changed: Arc<Notify>) {
-        let Some(file) = self.ledger.clone() else {
-            return caller.reply(Err::<(), _>(NO_LEDGER.to_owned()));
-        };
+        let file = Arc::clone(&self.ledger);
         let config = Arc::clone(&monitor.config);
         tokio::task::spawn_blocking(move || {
             let answer = file.change(false, |ledger| {
@@ -148,7 +157,7 @@ impl Repairs {
     }
 
     fn record_dry_run(&mut self, proposal: Proposal, now: Timestamp) {
-        let Some(file) = self.ledger.clone() else { return };
+        let file = Arc::clone(&self.ledger);
         let record = move |ledger: &mut Ledger| {
             let mut entry = Entry::new(ledger.next_id(), &proposal.repair, true, now);
             entry.end(Outcome::DryRun, "nothing was changed", now);
@@ -192,7 +201,7 @@ impl Repairs {
         outcome.ok()
     }
 
-    pub fn status(&self, monitor: &Monitor) -> RemediationStatus {
+    pub fn status(&self, monitor: &Monitor, cluster: &Coordinator) -> RemediationStatus {
         let (ledger, settings) = (self.current_ledger(), &monitor.config.remediation);
         RemediationStatus {
             mode: settings.mode,
@@ -202,6 +211,7 @@ impl Repairs {
             running: ledger.unfinished().map(Entry::public),
             is_working: self.running.is_some(),
             held: self.held.clone(),
+            cluster: cluster.board(),
         }
     }
 }

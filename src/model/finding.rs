@@ -81,7 +81,7 @@ impl FindingId {
 }
 
 /// A quoted line. `path` is a file, or names a log such as `journal:kubelet.service`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Evidence {
     pub path: Masked,
     pub line: Option<usize>,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Exit, FileCopy, PodName};
+use super::{Clock, Exit, FileCopy, JournalFile, PodName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +28,38 @@ pub struct History {
     pub sandboxes: BTreeMap<String, SandboxHistory>,
     /// For each file that a process reads only at its start, the last few certificates in it.
     pub certificates: BTreeMap<PathBuf, Vec<CertificateVersion>>,
+    /// Journal files that kill their reader.
+    pub fatal_journal_files: Vec<JournalFile>,
+    /// The times here go by its last setting.
+    pub clock: Clock,
+}
+
+impl History {
+    pub fn times(&mut self) -> Vec<&mut Timestamp> {
+        let mut times = Vec::new();
+        for unit in self.units.values_mut() {
+            times.extend(unit.loaded.iter_mut().flat_map(|copy| &mut copy.loaded_at));
+            times.extend(&mut unit.restarts);
+            times.extend(unit.versions.iter_mut().map(|version| &mut version.started_at));
+        }
+        for manifest in self.manifests.values_mut() {
+            times.extend(&mut manifest.missing_since);
+            times.extend(&mut manifest.disturbed_at);
+            for version in &mut manifest.versions {
+                times.push(&mut version.written_at);
+                times.extend(&mut version.healthy_since);
+            }
+        }
+        let crashes = self.crashes.values_mut().flat_map(BTreeMap::values_mut);
+        for exit in crashes.flat_map(|crashes| &mut crashes.exits) {
+            times.extend([&mut exit.started_at, &mut exit.finished_at]);
+        }
+        let sandboxes = self.sandboxes.values_mut().flat_map(|sandboxes| &mut sandboxes.created);
+        times.extend(sandboxes.map(|(_, at)| at));
+        let certificates = self.certificates.values_mut().flatten();
+        times.extend(certificates.map(|version| &mut version.written_at));
+        times
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -104,6 +136,10 @@ pub struct ManifestHistory {
     /// Oldest first. The last is the one on disk, or the one that was there last.
     pub versions: Vec<ManifestVersion>,
     pub missing_since: Option<Timestamp>,
+    /// More than one file defines the pod.
+    pub has_copies: bool,
+    /// When the manifest last came back, or lost its copies. Neither need show in its own times.
+    pub disturbed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

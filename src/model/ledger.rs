@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::repair::write_name;
-use super::{Action, Change, Masked, Repair};
+use super::{Action, Change, Clock, ClockSetting, Masked, Repair};
 
 /// Of real repairs, and as many again of those that changed nothing.
 const MOST_ENTRIES: usize = 200;
@@ -21,6 +21,7 @@ pub struct Ledger {
     pub pauses: Vec<Pause>,
     /// Entries up to this one no longer count against the budget.
     pub refilled_after: u64,
+    pub clock: ClockSetting,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -151,13 +152,31 @@ impl Ledger {
     /// Adds an entry, or brings the one with its id up to date.
     pub fn record(&mut self, entry: &Entry) {
         match self.entries.iter_mut().find(|known| known.id == entry.id) {
-            Some(known) => known.clone_from(entry),
+            // The clock may have been stepped since the repair read it.
+            Some(known) => *known = Entry { started_at: known.started_at, ..entry.clone() },
             None => self.entries.push(entry.clone()),
         }
         let alike =
             || (0..self.entries.len()).filter(|&index| self.entries[index].acted == entry.acted);
         if let Some(oldest) = alike().next().filter(|_| alike().count() > MOST_ENTRIES) {
             self.entries.remove(oldest);
+        }
+    }
+
+    /// A step of the clock neither ends a pause nor refills the budget.
+    pub fn follow(&mut self, clock: &Clock) {
+        let then = std::mem::replace(&mut self.clock, clock.setting());
+        let Some(step) = clock.step_since(&then) else { return };
+        // Earlier boots stay as they are. Moved to before this one, their pauses would be over.
+        for entry in self.entries.iter_mut().filter(|entry| step.is_in_this_boot(entry.started_at))
+        {
+            let ends = entry.healthy_at.iter_mut().chain(&mut entry.ended_at);
+            ends.chain([&mut entry.started_at]).for_each(|time| step.carry(time));
+        }
+        for pause in self.pauses.iter_mut().filter(|pause| step.is_in_this_boot(pause.since)) {
+            let length = pause.until.duration_since(pause.since);
+            step.carry(&mut pause.since);
+            pause.until = pause.since.checked_add(length).unwrap_or(Timestamp::MAX);
         }
     }
 

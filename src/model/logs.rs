@@ -1,12 +1,13 @@
 //! Log lines as typed facts. Repeats of a line are one fact with a count.
 
+use std::path::PathBuf;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Evidence, Masked};
 use crate::formats::messages::Message;
 
-const MOST_FACTS: usize = 1000;
 const RECENT_TIMES: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -79,10 +80,13 @@ impl LogFact {
         self.first = self.first.min(other.first);
         other.recent.into_iter().for_each(|time| self.note_time(time));
     }
+}
 
-    pub fn repeats_since(&self, time: Timestamp) -> usize {
-        self.recent.iter().filter(|&&at| at >= time).count()
-    }
+/// The inode tells it from a later file of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JournalFile {
+    pub path: PathBuf,
+    pub inode: u64,
 }
 
 /// Facts in the order of their unit and event.
@@ -99,6 +103,7 @@ impl From<Vec<LogFact>> for Logs {
 }
 
 impl Logs {
+    pub const MOST_FACTS: usize = 1000;
     /// Facts older than this say nothing about the present.
     pub const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 
@@ -112,7 +117,7 @@ impl Logs {
             Ok(known) => self.0[known].absorb(fact),
             Err(place) => self.0.insert(place, fact),
         }
-        if self.0.len() > MOST_FACTS {
+        if self.0.len() > Self::MOST_FACTS {
             let stalest = (0..self.0.len()).min_by_key(|&index| self.0[index].last);
             self.0.remove(stalest.unwrap_or(0));
         }
@@ -122,10 +127,6 @@ impl Logs {
         self.position(unit, event).ok().map(|index| &self.0[index])
     }
 
-    pub fn get_mut(&mut self, unit: &str, event: &LogEvent) -> Option<&mut LogFact> {
-        self.position(unit, event).ok().map(|index| &mut self.0[index])
-    }
-
     /// Drops old facts, and any that a step of the clock has left in the future.
     pub fn expire(&mut self, now: Timestamp) {
         let current = SignedDuration::from_secs(-5)..Self::LIFETIME;
@@ -133,6 +134,11 @@ impl Logs {
         let is_lasting =
             |fact: &LogFact| matches!(fact.event, LogEvent::Said(Message::KubeletArguments { .. }));
         self.0.retain(|fact| is_lasting(fact) || current.contains(&now.duration_since(fact.last)));
+    }
+
+    pub fn times(&mut self) -> impl Iterator<Item = &mut Timestamp> {
+        let facts = self.0.iter_mut();
+        facts.flat_map(|fact| [&mut fact.first, &mut fact.last].into_iter().chain(&mut fact.recent))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -176,6 +182,6 @@ mod tests {
     fn a_flood_of_different_lines_keeps_the_newest() {
         let logs = Logs::from((0..1500).map(|n| restart(&n.to_string(), n)).collect::<Vec<_>>());
         assert!(logs.get("499", &LogEvent::Restarted).is_none());
-        assert_eq!(logs.into_facts().len(), MOST_FACTS);
+        assert_eq!(logs.into_facts().len(), Logs::MOST_FACTS);
     }
 }

@@ -1,5 +1,7 @@
 //! The data that every other part speaks: what was seen, what is remembered, what was found.
 
+mod clock;
+mod cluster;
 mod file;
 mod finding;
 mod history;
@@ -8,6 +10,7 @@ mod kubelet;
 mod ledger;
 mod logs;
 mod masked;
+mod matches;
 mod recorded;
 mod redaction;
 mod repair;
@@ -17,6 +20,8 @@ mod source;
 mod static_pods;
 mod unit;
 
+pub use clock::{Clock, ClockSetting, ClockStep};
+pub use cluster::{Board, Condition, Halt, Identity, Member, Notice, Slot, Told};
 pub use file::{Access, Content, File, FileCopy, Kind};
 pub use finding::{Change, Evidence, Finding, FindingId, Links, Note, Severity};
 pub use history::{
@@ -26,8 +31,9 @@ pub use history::{
 pub use host::{Address, Host, Network, NodeObject, PathState, Process, Writer};
 pub use kubelet::{Argument, CertificateFile, CertificateRole, Distribution, Kubelet, Setting};
 pub use ledger::{DEFAULT_PAUSE, Entry, Kept, Ledger, Outcome, Pause, Phase, Work};
-pub use logs::{LogEvent, LogFact, Logs};
+pub use logs::{JournalFile, LogEvent, LogFact, Logs};
 pub use masked::{Masked, mask_secrets};
+pub use matches::{MOST_SUBJECTS, Matches, Position, RuleMatches, Streak};
 pub use recorded::{Happening, HappeningKind, Moment, Recorded, RecordedFact, Recovery, Seen};
 pub use redaction::Redactor;
 pub use repair::{Action, Hold, PendingEdit, Proposal, Reason, Repair, Step};

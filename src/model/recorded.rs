@@ -26,6 +26,8 @@ pub struct RecordedFact {
     pub count: u64,
     /// Some of its times, spread over all of them.
     pub times: Vec<Timestamp>,
+    /// If the clue is counted: the time and sequence of its latest lines, with no gaps.
+    pub latest: Vec<(Timestamp, u64)>,
     /// How far the same program's log goes on after the last one, if it does.
     pub log_goes_on_to: Option<Timestamp>,
 }

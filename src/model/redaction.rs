@@ -4,13 +4,13 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
+use super::masked::MASK;
 use super::{Masked, mask_secrets};
 
-const MASK: &str = "***";
 /// A shorter value turns up by chance too often to be hidden wherever it stands.
 const SHORTEST_TRACED: usize = 8;
 const HARMLESS: &str = "PATH HOME PWD LANG LC_ALL TERM TZ USER LOGNAME SHELL KUBECONFIG GOMAXPROCS GOGC GOMEMLIMIT GODEBUG \
@@ -57,8 +57,10 @@ impl Redactor {
                 line.len() >= SHORTEST_TRACED && !is_path(line) && !public.contains(line)
             })
             .collect();
-        let values = (!traced.is_empty())
-            .then(|| AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(traced));
+        // The default, a DFA, takes quadratic time to build for a value that repeats itself.
+        let mut search = AhoCorasick::builder();
+        search.kind(Some(AhoCorasickKind::NoncontiguousNFA)).match_kind(MatchKind::LeftmostLongest);
+        let values = (!traced.is_empty()).then(|| search.build(traced));
         Ok(Self { names, values: values.transpose()? })
     }
 
@@ -159,7 +161,7 @@ impl Redactor {
         }
         if let Some((flag, value)) =
             above.trim().strip_prefix("- ").zip(line.trim().strip_prefix("- "))
-            && is_secret_operand(flag, value)
+            && Masked::is_secret_operand(flag, value)
         {
             return line.replace(value, MASK);
         }
@@ -192,7 +194,7 @@ impl Redactor {
                     let word =
                         if item.get("text").is_some() { &mut item["text"] } else { &mut *item };
                     if let Value::String(word) = word {
-                        let was_secret = is_secret_operand(&flag, word);
+                        let was_secret = Masked::is_secret_operand(&flag, word);
                         flag.clone_from(word);
                         if was_secret {
                             MASK.clone_into(word);
@@ -263,15 +265,6 @@ enum Hidden {
     Continued,
 }
 
-/// As in `--token abc`, where the two are separate words.
-fn is_secret_operand(flag: &str, value: &str) -> bool {
-    let flag = flag.trim_matches(['"', '\'']);
-    flag.starts_with("--")
-        && !flag.contains('=')
-        && !value.starts_with('-')
-        && &*Masked::value_of(flag, value) == MASK
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -339,5 +332,12 @@ mod tests {
             "changes": [{"key": "Environment=c", "old": "***", "new": null}, {"key": "--v", "old": "1", "new": "2"}],
         });
         assert_eq!(value, expected);
+    }
+
+    #[test]
+    fn a_long_value_that_repeats_itself_is_traced() {
+        let value = "ab".repeat(60_000);
+        let redactor = Redactor::new([("padding".to_owned(), value.clone())], "").unwrap();
+        assert_eq!(redactor.text(&format!("it is {value}.")), "it is ***.");
     }
 }

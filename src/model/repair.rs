@@ -146,6 +146,11 @@ pub enum Reason {
     Distribution,
     Gpu,
     Symlink,
+    Slot,
+    Halted,
+    Cordoned,
+    Updating,
+    Cluster,
 }
 
 impl fmt::Display for Reason {

@@ -44,6 +44,7 @@ pub struct Runtime {
     pub offered_cgroup_driver: Option<String>,
     /// The driver of the default OCI runtime in the running configuration.
     pub cgroup_driver: Option<String>,
+    /// In the order of `RuntimePod::rank`.
     pub pods: Vec<RuntimePod>,
 }
 
@@ -56,7 +57,11 @@ impl Runtime {
 
     /// The newest pod of that name. An edited static pod leaves an older one with another UID.
     pub fn pod(&self, name: &PodName) -> Option<&RuntimePod> {
-        self.pods.iter().filter(|pod| pod.name == *name).max_by_key(|pod| pod.sandbox.created_at)
+        let named = [false, true].into_iter().flat_map(|is_ordinary| {
+            let first = self.pods.partition_point(|pod| pod.rank() < (is_ordinary, name));
+            self.pods[first..].iter().take_while(move |pod| pod.rank() == (is_ordinary, name))
+        });
+        named.max_by_key(|pod| pod.sandbox.created_at)
     }
 }
 
@@ -71,6 +76,11 @@ pub struct RuntimePod {
 }
 
 impl RuntimePod {
+    /// Static pods first, and then by name.
+    pub fn rank(&self) -> (bool, &PodName) {
+        (!self.is_static, &self.name)
+    }
+
     pub fn container(&self, name: &str) -> Option<&Container> {
         self.containers.iter().find(|container| container.name == name)
     }

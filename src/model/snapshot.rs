@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CertificateFile, Entry, History, Host, Kubelet, LogFact, Logs, Manager, Manifest, Network,
-    NodeObject, PathState, PendingEdit, PodName, Runtime, RuntimePod, RuntimeSetup, Sight, Sights,
-    Source, StaticPods, Unit, Unreachable,
+    CertificateFile, Entry, History, Host, Kubelet, LogFact, Logs, Manager, Manifest, Matches,
+    Network, NodeObject, PathState, PendingEdit, PodName, Runtime, RuntimePod, RuntimeSetup, Sight,
+    Sights, Source, StaticPods, Unit, Unreachable,
 };
 use crate::formats::messages::Message;
 
@@ -38,9 +38,13 @@ pub struct Snapshot {
     pub probes: BTreeMap<String, Probe>,
     /// The answer to `Wants::pending_edits`.
     pub pending_edits: Option<Vec<PendingEdit>>,
+    /// What should have been read and could not be. `/` if no file has been yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unread: Vec<PathBuf>,
     /// The repairs that kept a file.
     pub keepers: Vec<Entry>,
     pub logs: Logs,
+    pub matches: Matches,
     pub history: History,
     /// Set when there is no node to look at, only its recorded logs. All else is then empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -119,7 +123,7 @@ impl Snapshot {
     pub fn running_name(&self, pod: &PodName) -> PodName {
         let suffix = format!("-{}", self.kubelet.as_ref().map_or("", |kubelet| &kubelet.node_name));
         let all = self.runtime.iter().flat_map(|runtime| &runtime.pods);
-        let running = all.filter(|running| running.is_static).map(|running| &running.name);
+        let running = all.take_while(|running| running.is_static).map(|running| &running.name);
         // A cloud provider or a distribution may name the node in a way that no flag shows.
         let usual = PodName::new(&pod.namespace, &format!("{}{suffix}", pod.name));
         if running.clone().any(|name| name.name.ends_with(&suffix)) {
@@ -138,9 +142,11 @@ impl Snapshot {
 
     /// The manifest that a running pod comes from.
     pub fn manifest_of(&self, running: &PodName) -> Option<&Manifest> {
-        let mut candidates =
-            self.static_pods.in_effect().filter(|(_, pod)| running.name.starts_with(&pod.name));
+        let candidates =
+            self.static_pods.valid().filter(|(_, pod)| running.name.starts_with(&pod.name));
+        // Of two that define one pod, the later wins.
         candidates
+            .rev()
             .find(|(_, pod)| self.running_name(&PodName::of(pod)) == *running)
             .map(|(manifest, _)| manifest)
     }

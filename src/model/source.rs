@@ -14,6 +14,8 @@ pub enum Source {
     Systemd,
     Processes,
     Files,
+    /// Blind while one is too large or too odd to judge.
+    Manifests,
     Kubelet,
     Journal,
     KubeletLog,
@@ -24,6 +26,8 @@ pub enum Source {
     Inotify,
     State,
     Http,
+    NodeReport,
+    Coordination,
     /// What `analyze` was given.
     Input,
 }
@@ -34,6 +38,7 @@ impl Source {
             Self::Systemd => "systemd",
             Self::Processes => "processes",
             Self::Files => "files",
+            Self::Manifests => "manifests",
             Self::Kubelet => "kubelet",
             Self::Journal => "journal",
             Self::KubeletLog => "kubelet-log",
@@ -44,6 +49,8 @@ impl Source {
             Self::Inotify => "inotify",
             Self::State => "state",
             Self::Http => "http",
+            Self::NodeReport => "node-report",
+            Self::Coordination => "coordination",
             Self::Input => "input",
         }
     }

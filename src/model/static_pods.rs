@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,12 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// kubelet does not care, but people do.
+    pub fn is_named_like_one(path: impl AsRef<Path>) -> bool {
+        let extension = path.as_ref().extension().unwrap_or_default();
+        ["yaml", "yml", "json", "manifest"].iter().any(|known| extension == *known)
+    }
+
     pub fn pod(&self) -> Option<&Pod> {
         match &*self.verdict {
             Verdict::Pod(pod) if !self.file.is_undecided() => Some(pod),
@@ -102,7 +108,7 @@ pub struct StaticPods {
 }
 
 impl StaticPods {
-    pub fn valid(&self) -> impl Iterator<Item = (&Manifest, &Pod)> {
+    pub fn valid(&self) -> impl DoubleEndedIterator<Item = (&Manifest, &Pod)> {
         self.manifests.iter().filter_map(|manifest| Some((manifest, manifest.pod()?)))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -140,6 +141,9 @@ pub struct Unit {
     pub process: Option<Process>,
     pub configuration: Option<Configuration>,
     pub replaced_binary: Option<ReplacedBinary>,
+    /// What `files` mean, once `on_disk` has been asked.
+    #[serde(skip)]
+    pub definition: OnceLock<Definition>,
 }
 
 /// What a start of the unit would give its process.
@@ -170,8 +174,8 @@ impl Unit {
         Definition::read(&self.context, &copies.iter().map(FileCopy::borrowed).collect::<Vec<_>>())
     }
 
-    pub fn on_disk(&self) -> Definition {
-        self.definition_of(&FileCopy::all(&self.files))
+    pub fn on_disk(&self) -> &Definition {
+        self.definition.get_or_init(|| self.definition_of(&FileCopy::all(&self.files)))
     }
 
     /// The environment files that `inputs` names, as they are on disk.
@@ -206,7 +210,7 @@ impl Unit {
     }
 
     pub fn inputs_on_disk(&self) -> Inputs {
-        Inputs::from_definition(&self.on_disk())
+        Inputs::from_definition(self.on_disk())
     }
 
     pub fn loaded_inputs(&self) -> Option<Inputs> {

@@ -1,4 +1,4 @@
-//! Gives back the pages of the binary that a start or a look has touched.
+//! Gives back the pages of the binary and of the heap that a start or a look has touched.
 //!
 //! The kernel maps code 64 KiB at a time and never unmaps it unasked, so a daemon that only polls
 //! would hold most of its binary for ever. The pages stay in the page cache until they are needed.
@@ -13,6 +13,8 @@ const MADV_DONTNEED: c_int = 4;
 
 unsafe extern "C" {
     fn madvise(start: *mut c_void, length: usize, advice: c_int) -> c_int;
+    #[cfg(target_env = "gnu")]
+    safe fn malloc_trim(pad: usize) -> c_int;
 }
 
 static CODE: LazyLock<Vec<Range<usize>>> = LazyLock::new(|| {
@@ -20,6 +22,12 @@ static CODE: LazyLock<Vec<Range<usize>>> = LazyLock::new(|| {
     std::env::current_exe()
         .map_or(Vec::new(), |binary| unmodified(&mappings, &binary.to_string_lossy()))
 });
+
+/// By itself glibc gives back only the heap's end, so one busy minute would set the size for good.
+pub fn release_heap() {
+    #[cfg(target_env = "gnu")]
+    malloc_trim(0);
+}
 
 pub fn release_code() {
     for range in CODE.iter() {

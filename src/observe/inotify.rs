@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use notify::event::{AccessKind, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
+use super::hangs;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Interest {
     /// That it appears, goes, or changes its kind or mode.
@@ -20,16 +22,26 @@ pub enum Interest {
 }
 
 /// Paths without symlinks in them.
-#[derive(Debug, Default)]
-pub struct Interests(HashMap<PathBuf, HashSet<Interest>>);
+#[derive(Debug, Default, PartialEq)]
+pub struct Interests(HashMap<PathBuf, Kinds>);
+
+/// A set of interests, a bit each.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Kinds(u8);
+
+impl Kinds {
+    fn contains(self, interest: Interest) -> bool {
+        self.0 & (1 << interest as u8) != 0
+    }
+}
 
 impl Interests {
     pub fn add(&mut self, path: &Path, interest: Interest) {
-        self.0.entry(path.to_owned()).or_default().insert(interest);
+        self.0.entry(path.to_owned()).or_default().0 |= 1 << interest as u8;
     }
 
     fn has(&self, path: Option<&Path>, interest: Interest) -> bool {
-        path.and_then(|path| self.0.get(path)).is_some_and(|kinds| kinds.contains(&interest))
+        path.and_then(|path| self.0.get(path)).is_some_and(|kinds| kinds.contains(interest))
     }
 
     /// `is_write` is true of an event that only changes a file's content.
@@ -48,9 +60,8 @@ impl Interests {
 
     /// Directories are watched, never files: a save that renames over a file ends a watch on it.
     fn directories(&self) -> HashSet<&Path> {
-        let listed = |kinds: &HashSet<_>| {
-            kinds.contains(&Interest::Entries) || kinds.contains(&Interest::Services)
-        };
+        let listed =
+            |kinds: &Kinds| kinds.contains(Interest::Entries) || kinds.contains(Interest::Services);
         let own = self.0.iter().filter(|(_, kinds)| listed(kinds)).map(|(path, _)| path.as_path());
         self.0.keys().filter_map(|path| path.parent()).chain(own).collect()
     }
@@ -58,7 +69,7 @@ impl Interests {
 
 #[derive(Default)]
 struct Shared {
-    interests: Interests,
+    interests: Arc<Interests>,
     /// Directories that went, or all if events were lost. A new one may have the same inode number.
     stale: HashSet<PathBuf>,
     overflowed: bool,
@@ -89,9 +100,10 @@ impl Inotify {
     }
 
     /// Returns whether anything new is watched. A change made before that went unheard.
-    pub fn follow(&mut self, interests: Interests) -> notify::Result<bool> {
+    pub fn follow(&mut self, interests: Arc<Interests>) -> notify::Result<bool> {
         let identify = |path: &Path| {
-            let metadata = path.symlink_metadata().ok().filter(|metadata| metadata.is_dir())?;
+            let metadata = hangs::guard(path, || path.symlink_metadata());
+            let metadata = metadata.ok().filter(|metadata| metadata.is_dir())?;
             Some((path.to_owned(), (metadata.dev(), metadata.ino())))
         };
         let wanted: HashMap<_, _> =

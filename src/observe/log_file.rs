@@ -8,10 +8,10 @@ use std::path::Path;
 use jiff::{Timestamp, Zoned, civil};
 
 use super::files::disk;
-use super::journal::Batch;
+use super::journal::{Batch, Tally};
 use crate::formats::log_line::{self, Time};
 use crate::formats::messages;
-use crate::model::{Evidence, LogFact};
+use crate::model::LogEvent;
 
 /// One look reads no more than this, from the end. What came before is skipped.
 const LARGEST_READ: u64 = 4 << 20;
@@ -58,16 +58,17 @@ fn read_from(
     file.seek(SeekFrom::Start(offset))?;
     let written_at = metadata.modified()?.try_into().unwrap_or_else(|_| Timestamp::now());
     let (mut lines, mut line) = (BufReader::new(file.take(LARGEST_READ)), Vec::new());
+    let mut tally = Tally::default();
     while lines.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         offset += line.len() as u64;
         let text = String::from_utf8_lossy(&line);
         if let Some(message) = messages::recognise(&text) {
             let at = time_of(&text).unwrap_or(written_at);
-            let evidence = || Evidence::new(path, None, text.trim_end());
-            batch.note(unit, message, at, |event| LogFact::new(unit, event, at, evidence()));
+            tally.note(unit, &LogEvent::Said(message), at, &line);
         }
         line.clear();
     }
+    tally.add_to(batch, Some(path));
     Ok(offset)
 }
 

@@ -1,17 +1,17 @@
 //! One look at each source that keeps something between looks, and what any look returns.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::cri::{self, Cri};
 use super::files::{Files, Look, Request};
-use super::inotify::Inotify;
+use super::inotify::{Inotify, Interests};
 use super::journal::Answer;
-use super::systemd::{Bus, Loaded, Signal};
-use crate::config::Config;
+use super::systemd::{Bus, Loaded, Question, Signal};
 use crate::model::{Network, NodeObject, Probe, Sight};
 
 pub const READ_DEADLINE: Duration = Duration::from_secs(5);
@@ -39,27 +39,26 @@ pub enum Seen {
 pub async fn at_systemd(
     bus: Option<Bus>,
     events: Option<UnboundedSender<Event>>,
-    config: Arc<Config>,
-    detailed: BTreeSet<String>,
-    known: Option<Arc<Loaded>>,
+    question: Question,
 ) -> anyhow::Result<(Bus, Loaded)> {
-    let (bus, known) = match bus {
-        Some(bus) => (bus, known),
+    let bus = match bus {
+        Some(bus) => bus,
         None => {
             let mut bus = Bus::connect().await?;
             if let Some(events) = events {
                 bus.listen(move |signal| drop(events.send(Event::Systemd(signal)))).await?;
             }
-            (bus, None)
+            bus
         }
     };
-    let loaded = bus.read(&config, &detailed, known).await?;
+    let loaded = bus.read(question).await?;
     Ok((bus, loaded))
 }
 
 pub struct FilesSeen {
     pub look: Look,
     pub inotify: Option<Sight>,
+    pub interests: Arc<Interests>,
     /// Something is watched now that was not while it was read.
     pub watches_more: bool,
 }
@@ -78,19 +77,30 @@ impl WatchedFiles {
 
     pub fn look(&mut self, request: &Request) -> Box<FilesSeen> {
         let mut look = self.files.look(request);
-        let interests = std::mem::take(&mut look.interests);
+        let interests = Arc::new(std::mem::take(&mut look.interests));
         let watched = self.events.clone().map(|events| {
             let inotify = match self.inotify.take() {
                 Some(inotify) => inotify,
                 None => Inotify::new(move || drop(events.send(Event::FileChanged)))?,
             };
-            self.inotify.insert(inotify).follow(interests)
+            self.inotify.insert(inotify).follow(Arc::clone(&interests))
         });
         let watches_more = matches!(watched, Some(Ok(true)));
         let inotify = watched.map(|watched| match watched {
             Ok(_) => Sight::Seen { at: look.began_at },
-            Err(error) => Sight::blind(format!("{error}; changes are found by polling")),
+            Err(error) => Sight::blind(format!("{}; changes are found by polling", cause(&error))),
         });
-        Box::new(FilesSeen { look, inotify, watches_more })
+        Box::new(FilesSeen { look, inotify, interests, watches_more })
+    }
+}
+
+/// The kernel's own words for these two are "no space left on device" and "too many open files".
+fn cause(error: &notify::Error) -> String {
+    match &error.kind {
+        notify::ErrorKind::MaxFilesWatch => "fs.inotify.max_user_watches is used up".to_owned(),
+        notify::ErrorKind::Io(error) if Errno::from_io_error(error) == Some(Errno::MFILE) => {
+            "fs.inotify.max_user_instances, or the limit on open files, is used up".to_owned()
+        }
+        _ => error.to_string(),
     }
 }

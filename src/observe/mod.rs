@@ -3,10 +3,12 @@
 mod cri;
 pub mod files;
 pub mod footprint;
+mod hangs;
 mod inotify;
 pub mod journal;
 mod log_file;
 mod looks;
+mod mounts;
 mod network;
 mod observer;
 pub mod probes;

@@ -34,6 +34,7 @@ struct State {
     due: Option<Instant>,
     running_since: Option<Instant>,
     rested_at: Option<Instant>,
+    is_void: bool,
 }
 
 impl State {
@@ -59,6 +60,16 @@ impl Schedule {
 
     pub fn start(&mut self, lane: Lane) {
         self.0.insert(lane, State { running_since: Some(Instant::now()), ..State::default() });
+    }
+
+    /// The look that is under way, if any, does not count, and another follows it.
+    pub fn start_over(&mut self, lane: Lane) {
+        self.ask(lane, Duration::ZERO);
+        self.0.entry(lane).and_modify(|state| state.is_void = true);
+    }
+
+    pub fn is_void(&self, lane: Lane) -> bool {
+        self.0.get(&lane).is_some_and(|state| state.is_void)
     }
 
     /// A single look has no storm of events to rest from.

@@ -222,7 +222,9 @@ impl UnitDirectories {
 
     /// `None` if there is nothing to open.
     fn is_mask(&self, fragment: &Path) -> Option<bool> {
-        let real_path = self.resolve(fragment)?;
+        // Under the machine's own root the kernel follows the links, in one call.
+        let real_path =
+            if self.root == Path::new("/") { fragment.to_owned() } else { self.resolve(fragment)? };
         if real_path == Path::new("/dev/null") {
             return Some(true);
         }

@@ -1,4 +1,4 @@
-//! A blocking read cannot be cancelled, so each source gets one thread and never a second.
+//! A blocking read cannot be cancelled, so a worker has one thread and never a second.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -106,7 +106,7 @@ fn judge(situation: &Situation<'_>, repair: &Repair) -> Result<String, Health> {
     let is_about_subject = |finding: &&Finding| {
         finding.id() == repair.finding
             || (Some(&*finding.subject) == repair.unit.as_deref()
-                && finding.rule.starts_with("unit-needs"))
+                && matches!(finding.rule.as_str(), "unit-needs-reload" | "unit-needs-restart"))
     };
     if let Some(finding) = all_findings(situation)
         .filter(|finding| finding.severity > Severity::Info)

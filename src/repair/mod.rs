@@ -10,5 +10,6 @@ pub mod pauses;
 mod plan;
 #[cfg(test)]
 mod tests;
+pub mod turns;
 
 pub use plan::{Situation, is_stopped, plan, restart_risks};

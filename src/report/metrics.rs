@@ -8,6 +8,7 @@ use prometheus::{
 };
 
 use super::RemediationStatus;
+use crate::config::OwnRules;
 use crate::model::{Action, Entry, Finding, Outcome, Severity, Sight, Snapshot};
 use crate::rules::RULES;
 
@@ -28,6 +29,8 @@ pub struct Metrics {
     held: IntGaugeVec,
     paused: IntGauge,
     budget_spent: IntGauge,
+    cluster_halted: IntGauge,
+    cluster_paused: IntGauge,
     pub config_valid: IntGauge,
     pub journal_entries: IntCounter,
     pub journal_drop_notices: IntCounter,
@@ -117,6 +120,14 @@ impl Metrics {
                 "repair_budget_spent",
                 "1 while the budget of the node or of a subject is spent.",
             )?,
+            cluster_halted: gauge(
+                "cluster_halted",
+                "1 if the cluster's repairs were halted when this node last asked.",
+            )?,
+            cluster_paused: gauge(
+                "cluster_paused",
+                "1 if the cluster's repairs were paused when this node last asked.",
+            )?,
             registry: Mutex::new(registry),
         };
         metrics.config_valid.set(1);
@@ -128,7 +139,7 @@ impl Metrics {
                     .reset();
             }
         }
-        metrics.set_findings(&[]);
+        metrics.set_findings(&[], &OwnRules::default());
         Ok(metrics)
     }
 
@@ -137,9 +148,9 @@ impl Metrics {
     }
 
     /// `findings` are nested, worst first.
-    pub fn update(&self, snapshot: &Snapshot, findings: &[Finding]) {
+    pub fn update(&self, snapshot: &Snapshot, findings: &[Finding], own_rules: &OwnRules) {
         let _whole = self.lock();
-        self.set_findings(findings);
+        self.set_findings(findings, own_rules);
         self.source_up.reset();
         for (source, sight) in &snapshot.sights {
             if !matches!(sight, Sight::NotApplicable { .. }) {
@@ -165,6 +176,9 @@ impl Metrics {
         }
         self.paused.set((!status.pauses.is_empty()).into());
         self.budget_spent.set((!status.budget_spent.is_empty()).into());
+        let board = status.cluster.as_ref();
+        self.cluster_halted.set(board.is_some_and(|board| !board.halts.is_empty()).into());
+        self.cluster_paused.set(board.is_some_and(|board| !board.pauses.is_empty()).into());
     }
 
     pub fn count_repair(&self, entry: &Entry) {
@@ -173,13 +187,16 @@ impl Metrics {
             .inc();
     }
 
-    fn set_findings(&self, findings: &[Finding]) {
+    fn set_findings(&self, findings: &[Finding], own_rules: &OwnRules) {
         self.finding.reset();
         self.findings.reset();
         for rule in RULES {
             for severity in Severity::ALL {
                 self.findings.with_label_values(&[rule.name, severity.name()]).set(0);
             }
+        }
+        for (name, rule) in own_rules.iter() {
+            self.findings.with_label_values(&[name, rule.severity.name()]).set(0);
         }
         for (rank, finding) in findings.iter().enumerate() {
             let (rule, severity) = (finding.rule.as_str(), finding.severity.name());
@@ -206,7 +223,11 @@ mod tests {
         let (metrics, snapshot) = (Metrics::new().unwrap(), Snapshot::default());
         let mut verdicts = Verdicts::for_rule("manifest-invalid", snapshot.now);
         subjects.for_each(|subject| _ = verdicts.raise(Severity::Warning, subject, ""));
-        metrics.update(&snapshot, &verdicts.findings().cloned().collect::<Vec<_>>());
+        metrics.update(
+            &snapshot,
+            &verdicts.findings().cloned().collect::<Vec<_>>(),
+            &OwnRules::default(),
+        );
         metrics.render()
     }
 

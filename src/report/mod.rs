@@ -5,6 +5,7 @@ pub mod bundle;
 pub mod html;
 pub mod http;
 pub mod metrics;
+pub mod node;
 pub mod repairs;
 pub mod text;
 pub mod timeline;

@@ -8,7 +8,9 @@ use similar::{ChangeTag, TextDiff};
 
 use super::text::change_line;
 use crate::config::RemediationMode;
-use crate::model::{Action, Change, Entry, Hold, Masked, Pause, Proposal, Reason, Step};
+use crate::model::{
+    Action, Board, Change, Entry, Halt, Hold, Masked, Pause, Proposal, Reason, Slot, Step,
+};
 use crate::rules::static_pods::masked_line;
 use crate::rules::words::listed;
 
@@ -27,6 +29,9 @@ pub struct RemediationStatus {
     /// False while that is an interrupted one that waits to go on.
     pub is_working: bool,
     pub held: Vec<HeldRepair>,
+    /// As last read, where nodes coordinate.
+    #[serde(default)]
+    pub cluster: Option<Board>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +69,22 @@ pub fn budget_line(spent: &[Masked]) -> Option<String> {
     })
 }
 
+pub fn board_rows(board: &Board) -> Vec<String> {
+    let halts = board.halts.iter().map(|Halt { node, reason, since }| {
+        format!("Halted since {since:.0}: on {node}, {reason}")
+    });
+    let pauses = board.pauses.iter().map(|pause| format!("Paused: {}", pause_line(pause)));
+    let slots = board.slots.iter().map(|Slot { number, node, repair, since, .. }| {
+        format!("Slot {number}: {node} since {since:.0}, to {repair}")
+    });
+    let rows: Vec<_> = halts.chain(pauses).chain(slots).collect();
+    if rows.is_empty() {
+        vec!["No halt, no pause, and every slot is free.".to_owned()]
+    } else {
+        rows
+    }
+}
+
 impl RemediationStatus {
     /// Labels and their texts.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
@@ -71,6 +92,7 @@ impl RemediationStatus {
         let mut rows = vec![("repairs", format!("{}{disabled}", self.mode.name()))];
         rows.extend(self.pauses.iter().map(|pause| ("paused", pause_line(pause))));
         rows.extend(budget_line(&self.budget_spent).map(|line| ("stopped", line)));
+        rows.extend(self.cluster.iter().flat_map(board_rows).map(|row| ("cluster", row)));
         rows.extend(
             self.running
                 .iter()

@@ -150,6 +150,19 @@ pub fn verdict(report: &Report) -> String {
     }
 }
 
+/// One line, for a reader that may keep only its start. It leads with what decides the exit status.
+pub fn brief(report: &Report) -> String {
+    match (&report.findings[..], report.unchecked.first()) {
+        ([worst, others @ ..], blind) if worst.severity > Severity::Info || blind.is_none() => {
+            let more =
+                if others.is_empty() { String::new() } else { format!(" (+{})", others.len()) };
+            format!("{}{more}: {}", worst.rule, worst.summary)
+        }
+        (_, Some(blind)) => format!("could not check {}: {}", blind.source, blind.reason),
+        _ => verdict(report),
+    }
+}
+
 fn sources(sights: &Sights) -> String {
     let seen = sights.iter().filter(|(_, sight)| matches!(sight, Sight::Seen { .. }));
     let seen: Vec<_> = seen.map(|(source, _)| source.name()).collect();

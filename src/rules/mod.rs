@@ -2,6 +2,7 @@
 
 mod excuses;
 pub mod node;
+pub mod own;
 pub mod pods;
 mod recorded;
 pub mod static_pods;
@@ -63,6 +64,11 @@ pub const RULES: [&Rule; 22] = [
     &node::edit_set_aside::RULE,
 ];
 
+/// The names that a rule of the operator's may not take.
+pub fn names() -> Vec<&'static str> {
+    RULES.iter().map(|rule| rule.name).collect()
+}
+
 pub fn named(name: &str) -> Option<&'static Rule> {
     RULES.into_iter().find(|rule| rule.name == name)
 }
@@ -78,5 +84,9 @@ pub fn evaluate(snapshot: &Snapshot, config: &Config) -> Verdicts {
         }
     }
     excuses::apply(snapshot, &mut verdicts);
+    match &snapshot.recorded {
+        Some(logs) => recorded::check_own(snapshot, logs, config, &mut verdicts),
+        None => own::check(snapshot, &config.rules, &mut verdicts),
+    }
     verdicts
 }

@@ -12,25 +12,25 @@ use crate::model::{
 
 #[derive(Debug, Default)]
 pub struct Verdicts {
-    rule: &'static str,
+    rule: String,
     sources: &'static [Source],
     now: Timestamp,
     findings: BTreeMap<FindingId, Finding>,
     undecided: BTreeSet<FindingId>,
-    undecided_rules: BTreeSet<&'static str>,
+    undecided_rules: BTreeSet<String>,
     /// The next time at which a verdict would change although nothing on the node did.
     pub look_again: Option<Timestamp>,
     pub wants: Wants,
 }
 
 impl Verdicts {
-    pub fn for_rule(rule: &'static str, now: Timestamp) -> Self {
-        Self { rule, now, ..Self::default() }
+    pub fn for_rule(rule: &str, now: Timestamp) -> Self {
+        Self { rule: rule.to_owned(), now, ..Self::default() }
     }
 
     /// Whatever is said from here on is said by `rule`.
-    pub(super) fn pass_to(&mut self, rule: &'static str, sources: &'static [Source]) {
-        (self.rule, self.sources) = (rule, sources);
+    pub(super) fn pass_to(&mut self, rule: &str, sources: &'static [Source]) {
+        (self.rule, self.sources) = (rule.to_owned(), sources);
     }
 
     /// A second problem of the same subject adds to its finding, under the first one's summary.
@@ -40,7 +40,7 @@ impl Verdicts {
         subject: impl Into<Masked>,
         summary: impl Into<Masked>,
     ) -> &mut Finding {
-        match self.findings.entry(FindingId::new(self.rule, subject)) {
+        match self.findings.entry(FindingId::new(&self.rule, subject)) {
             Entry::Occupied(known) => {
                 let (finding, summary) = (known.into_mut(), summary.into());
                 finding.severity = finding.severity.max(severity);
@@ -69,12 +69,12 @@ impl Verdicts {
 
     /// Neither raises nor clears anything for `subject`.
     pub fn undecided(&mut self, subject: impl Into<Masked>) {
-        self.undecided.insert(FindingId::new(self.rule, subject));
+        self.undecided.insert(FindingId::new(&self.rule, subject));
     }
 
     /// Clears none of this rule's findings.
     pub fn all_undecided(&mut self) {
-        self.undecided_rules.insert(self.rule);
+        self.undecided_rules.insert(self.rule.clone());
     }
 
     pub fn is_undecided(&self, id: &FindingId) -> bool {

@@ -1,11 +1,12 @@
 //! The store: versioned JSON documents in the state directory, each replaced atomically.
 
 pub mod atomic;
+pub mod clock;
 pub mod ledger;
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -13,7 +14,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Access, History, Logs};
+use crate::model::{Access, History, Ledger, Logs, Matches, Told};
 use crate::track::Open;
 
 pub const DIRECTORY: &str = "/var/lib/nodemend";
@@ -22,20 +23,29 @@ const FORMAT: u32 = 1;
 
 pub trait Document: Serialize + DeserializeOwned + Default {
     const FILE: &'static str;
+
+    fn loaded(&mut self) {}
+
+    /// What takes the place of a damaged one.
+    fn after_damage(_directory: &Path) -> Self {
+        Self::default()
+    }
 }
 
 impl Document for History {
     const FILE: &'static str = "history.json";
 }
 
-/// Where the daemon had got to. All of it can be found again by looking.
+/// Where the daemon had got to. Only `told` outlives a reboot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {
     pub boot_id: String,
     pub journal_cursor: Option<String>,
     pub logs: Logs,
+    pub matches: Matches,
     pub open: Vec<Open>,
+    pub told: Told,
 }
 
 impl Document for Progress {
@@ -48,6 +58,12 @@ struct Envelope<T> {
     data: T,
 }
 
+/// All that another format is sure to have.
+#[derive(Deserialize)]
+struct Header {
+    format: u32,
+}
+
 enum Unusable {
     Damaged(serde_json::Error),
     Other(anyhow::Error),
@@ -58,17 +74,23 @@ fn decode<T: Document>(path: &Path) -> Result<T, Unusable> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(T::default()),
         bytes => bytes.map_err(|error| Unusable::Other(anyhow!("{}: {error}", path.display())))?,
     };
-    let header: Envelope<serde::de::IgnoredAny> =
-        serde_json::from_slice(&bytes).map_err(Unusable::Damaged)?;
+    let header: Header = serde_json::from_slice(&bytes).map_err(Unusable::Damaged)?;
     if header.format > FORMAT {
         let (path, format) = (path.display(), header.format);
         return Err(Unusable::Other(anyhow!(
             "{path} has format {format}, from a newer nodemend; it is left untouched"
         )));
     }
-    serde_json::from_slice(&bytes)
-        .map(|envelope: Envelope<T>| envelope.data)
-        .map_err(Unusable::Damaged)
+    let mut envelope: Envelope<T> = serde_json::from_slice(&bytes).map_err(Unusable::Damaged)?;
+    envelope.data.loaded();
+    Ok(envelope.data)
+}
+
+fn is_usable<T: Document>(directory: &Path) -> anyhow::Result<()> {
+    match decode::<T>(&directory.join(T::FILE)) {
+        Err(Unusable::Other(error)) => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Reads a document without the lock, and changes nothing.
@@ -84,7 +106,7 @@ pub fn read<T: Document>(directory: &Path) -> anyhow::Result<T> {
 #[derive(Debug)]
 pub struct Store {
     directory: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl Store {
@@ -92,7 +114,7 @@ impl Store {
     pub fn open(directory: &Path) -> anyhow::Result<Option<Self>> {
         let lock = Self::lock_file(directory).with_context(|| directory.display().to_string())?;
         match lock.try_lock() {
-            Ok(()) => Ok(Some(Self { directory: directory.to_owned(), _lock: lock })),
+            Ok(()) => Ok(Some(Self { directory: directory.to_owned(), lock })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).context("locking the state directory"),
         }
@@ -104,16 +126,32 @@ impl Store {
             fs::set_permissions(directory, fs::Permissions::from_mode(0o700))?;
         }
         let path = directory.join("lock");
-        // Opening an existing one for reading also works on a disk that is full or read-only.
-        File::open(&path)
-            .or_else(|_| OpenOptions::new().append(true).create(true).mode(0o600).open(&path))
+        // Reading works on a disk that is full or read-only, and does not keep one from becoming so.
+        File::open(&path).or_else(|_| {
+            OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
+            File::open(&path)
+        })
+    }
+
+    /// False once the directory has been removed, replaced or mounted over.
+    pub fn is_in_place(&self) -> bool {
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        let (held, named) = (self.lock.metadata(), self.directory.join("lock").metadata());
+        held.is_ok_and(|held| named.is_ok_and(|named| identity(held) == identity(named)))
+    }
+
+    /// Fails if any document is a newer release's, whose others then have to stay as they are too.
+    pub fn ensure_usable(&self) -> anyhow::Result<()> {
+        is_usable::<History>(&self.directory)?;
+        is_usable::<Progress>(&self.directory)?;
+        is_usable::<Ledger>(&self.directory)
     }
 
     pub fn directory(&self) -> &Path {
         &self.directory
     }
 
-    /// A damaged document is set aside, and an empty one takes its place.
+    /// A damaged document is set aside, and a new one takes its place.
     pub fn load<T: Document>(&self) -> anyhow::Result<T> {
         let path = self.directory.join(T::FILE);
         match decode(&path) {
@@ -124,14 +162,19 @@ impl Store {
                     format!("{}.damaged-{}", path.display(), Timestamp::now().as_millisecond());
                 fs::rename(&path, &aside)
                     .with_context(|| format!("setting {} aside", path.display()))?;
-                log::warn!("{} is damaged ({error}); it is kept as {aside}", path.display());
-                Ok(T::default())
+                log::warn!(event = "damaged"; "{} is damaged ({error}); it is kept as {aside}", path.display());
+                let mut document = T::after_damage(&self.directory);
+                document.loaded();
+                // Whoever goes on to use the store finds out that it cannot be written.
+                let _ = self.save(&document);
+                Ok(document)
             }
         }
     }
 
     pub fn save<T: Document>(&self, document: &T) -> anyhow::Result<()> {
         let path = self.directory.join(T::FILE);
+        anyhow::ensure!(self.is_in_place(), "{} was replaced", self.directory.display());
         let bytes = serde_json::to_vec(&Envelope { format: FORMAT, data: document })?;
         atomic::replace(&path, &bytes, &private())
             .with_context(|| format!("writing {}", path.display()))
@@ -181,7 +224,7 @@ mod tests {
     fn a_newer_format_is_refused_and_left_in_place() {
         let (_guard, store) = store();
         let path = store.directory().join(History::FILE);
-        fs::write(&path, r#"{"format":2,"data":[]}"#).unwrap();
+        fs::write(&path, r#"{"format":2,"parts":[]}"#).unwrap();
         assert!(store.load::<History>().unwrap_err().to_string().contains("newer nodemend"));
         assert!(path.exists());
     }

@@ -18,7 +18,7 @@ pub enum Forget {
 pub(super) fn retire(history: &mut History) {
     let mut units = std::mem::take(&mut history.units);
     units.values_mut().for_each(|unit| unit.versions.clear());
-    *history = History { units, ..History::default() };
+    *history = History { units, clock: std::mem::take(&mut history.clock), ..History::default() };
 }
 
 /// Returns what was forgotten, or why nothing was.

@@ -3,6 +3,8 @@
 mod forget;
 mod nest;
 mod pod_history;
+#[cfg(test)]
+mod tests;
 mod tracker;
 mod unit_history;
 
@@ -12,27 +14,40 @@ pub use pod_history::{probes_of, want_proof};
 pub use tracker::{Open, Tracker, Transition};
 
 use crate::config::Config;
-use crate::model::{History, Snapshot};
+use crate::model::{Clock, ClockStep, History, Snapshot};
+
+/// Makes the history's times go by `clock`. Returns the step that this took, if any.
+pub fn follow_clock(history: &mut History, clock: &Clock) -> Option<ClockStep> {
+    let step = clock.step_since(&history.clock.setting());
+    history.clock.clone_from(clock);
+    step.inspect(|step| history.times().into_iter().for_each(|time| step.carry(time)))
+}
 
 /// Brings `snapshot.history` up to date with the rest of the snapshot. Rules run after this.
 pub fn remember(snapshot: &mut Snapshot, config: &Config) {
     // Each step goes by what the one before it has recorded.
-    let steps: [fn(&Snapshot, &Config, &mut History); 5] = [
-        node_life,
-        unit_history::remember,
-        pod_history::remember_manifests,
-        pod_history::remember_runs,
-        pod_history::judge_manifests,
-    ];
-    for step in steps {
-        let mut history = snapshot.history.clone();
-        step(snapshot, config, &mut history);
-        snapshot.history = history;
-    }
+    amend(snapshot, node_life);
+    let mut units = snapshot.history.units.clone();
+    unit_history::remember(snapshot, config, &mut units);
+    snapshot.history.units = units;
+    let mut manifests = std::mem::take(&mut snapshot.history.manifests);
+    pod_history::remember_manifests(snapshot, &mut manifests);
+    snapshot.history.manifests.clone_from(&manifests);
+    amend(snapshot, pod_history::remember_places);
+    amend(snapshot, pod_history::remember_runs);
+    pod_history::judge_manifests(snapshot, config, &mut manifests);
+    snapshot.history.manifests = manifests;
+}
+
+/// For a step that needs no history but the one that it changes, and so no copy.
+fn amend(snapshot: &mut Snapshot, step: fn(&Snapshot, &mut History)) {
+    let mut history = std::mem::take(&mut snapshot.history);
+    step(snapshot, &mut history);
+    snapshot.history = history;
 }
 
 /// A reset, or another cluster's CA, ends the life that the history is of.
-fn node_life(snapshot: &Snapshot, _: &Config, history: &mut History) {
+fn node_life(snapshot: &Snapshot, history: &mut History) {
     let Some(kubelet) = &snapshot.kubelet else { return };
     let was_reset = kubelet.is_blank()
         && !kubelet.has_pod_directory
@@ -54,18 +69,5 @@ fn bound<T>(items: &mut Vec<T>, most: usize, is_precious: impl Fn(&T) -> bool) {
         let expendable =
             items[..items.len().saturating_sub(2)].iter().position(|item| !is_precious(item));
         items.remove(expendable.unwrap_or(0));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn many_bad_versions_do_not_push_out_the_good_ones() {
-        let mut versions = Vec::new();
-        for version in ["good 1", "good 2", "a", "b", "c", "d", "e"] {
-            versions.push(version);
-            super::bound(&mut versions, 4, |version| version.starts_with("good"));
-        }
-        assert_eq!(versions, ["good 1", "good 2", "d", "e"]);
     }
 }

@@ -1,6 +1,7 @@
 //! Remembers manifests and how their pods fared, since kubelet soon cleans that away.
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::bound;
 use crate::config::Config;
@@ -22,35 +23,42 @@ const MOST_EXITS: usize = 4;
 /// A pod that could not be seen for this long has to prove itself anew.
 const FRESH_PROBE: jiff::SignedDuration = jiff::SignedDuration::from_secs(30);
 
+type Manifests = BTreeMap<PodName, ManifestHistory>;
+
 /// Installers put these in place for the length of one rollout.
 fn is_temporary(pod: &PodName) -> bool {
     pod.name.ends_with("-startup-monitor")
 }
 
-pub fn remember_manifests(snapshot: &Snapshot, _: &Config, history: &mut History) {
+pub fn remember_manifests(snapshot: &Snapshot, manifests: &mut Manifests) {
     let pods = &snapshot.static_pods;
     let by_pod = pods.by_pod();
-    if !by_pod.is_empty() {
-        history.static_pod_path = pods.path.as_ref().map(|path| path.path.clone());
-    }
     for (name, files) in by_pod.iter().filter(|(name, _)| !is_temporary(name)) {
-        if !history.manifests.contains_key(name) && history.manifests.len() >= MOST_PODS {
+        if !manifests.contains_key(name) && manifests.len() >= MOST_PODS {
             continue;
         }
-        history.forgotten.remove(name);
-        let known = history.manifests.entry(name.clone()).or_default();
-        known.missing_since = None;
-        // A stray copy does not become the manifest by winning.
+        let known = manifests.entry(name.clone()).or_default();
+        // kubelet drops a pod when any of its files goes, and finds it again at its next scan.
+        let has_lost_copies =
+            std::mem::replace(&mut known.has_copies, files.len() > 1) && files.len() == 1;
+        if known.missing_since.take().is_some() || has_lost_copies {
+            known.disturbed_at = Some(snapshot.now);
+        }
+        // A stray copy does not become the manifest by winning, nor by being alone during a save.
         let usual = known.current().and_then(|version| {
             files.iter().find(|manifest| manifest.file.path == version.file.path)
         });
-        if let Some(manifest) = usual.copied().or_else(|| duplicate::original(files)) {
+        if let Some(manifest) = usual
+            .copied()
+            .filter(|usual| Manifest::is_named_like_one(&usual.file.path))
+            .or_else(|| duplicate::original(files))
+        {
             note_version(known, manifest, snapshot);
         }
     }
     let is_unknown = pods.path.as_ref().is_none_or(|path| matches!(path.kind, Kind::Unreadable(_)));
     for (_, known) in
-        history.manifests.iter_mut().filter(|(name, _)| !by_pod.contains_key(name) && !is_unknown)
+        manifests.iter_mut().filter(|(name, _)| !by_pod.contains_key(name) && !is_unknown)
     {
         let path = known.current().map(|version| &version.file.path);
         let is_there = pods
@@ -59,10 +67,18 @@ pub fn remember_manifests(snapshot: &Snapshot, _: &Config, history: &mut History
             .any(|manifest| Some(&manifest.file.path) == path && manifest.pod().is_none());
         known.missing_since = known.missing_since.or(Some(snapshot.now)).filter(|_| !is_there);
     }
+}
 
-    history.certificates.retain(|path, _| {
-        snapshot.certificates.iter().any(|file| file.path == *path) || by_pod.is_empty()
-    });
+/// Where the manifests are, and the certificates that their pods read.
+pub fn remember_places(snapshot: &Snapshot, history: &mut History) {
+    let pods = &snapshot.static_pods;
+    history.forgotten.retain(|name| pods.valid().all(|(_, pod)| PodName::of(pod) != *name));
+    if pods.valid().next().is_some() {
+        history.static_pod_path = pods.path.as_ref().map(|path| path.path.clone());
+        history
+            .certificates
+            .retain(|path, _| snapshot.certificates.iter().any(|file| file.path == *path));
+    }
     for file in snapshot.certificates.iter().filter(|file| !file.read_at_start_by.is_empty()) {
         let versions = history.certificates.entry(file.path.clone()).or_default();
         let (fingerprint, not_after) =
@@ -110,7 +126,7 @@ fn note_version(known: &mut ManifestHistory, manifest: &Manifest, snapshot: &Sna
     bound(&mut known.versions, most, |version| version.standing == Standing::KnownGood);
 }
 
-pub fn remember_runs(snapshot: &Snapshot, _: &Config, history: &mut History) {
+pub fn remember_runs(snapshot: &Snapshot, history: &mut History) {
     let Some(runtime) = &snapshot.runtime else { return };
     if runtime.network_problem.is_none() {
         history.network_ready_in = Some(snapshot.host.boot_id.clone());
@@ -171,17 +187,17 @@ pub fn probes_of(pod: &Pod, running: &RuntimePod) -> Vec<String> {
 
 /// Marks a version known-good once that very content has run well for long enough, and takes the
 /// mark back if it then causes a crash loop.
-pub fn judge_manifests(snapshot: &Snapshot, config: &Config, history: &mut History) {
+pub fn judge_manifests(snapshot: &Snapshot, config: &Config, manifests: &mut Manifests) {
     let Some(runtime) = &snapshot.runtime else { return };
     let loops = loops(snapshot);
     for (name, files) in snapshot.static_pods.by_pod() {
-        let (Some(known), Some(winner)) = (history.manifests.get_mut(&name), files.last()) else {
+        let (Some(known), Some(winner)) = (manifests.get_mut(&name), files.last()) else {
             continue;
         };
-        let changes = known
-            .predecessor()
-            .zip(known.current())
-            .and_then(|(then, now)| edits::between(&then.file, &now.file));
+        let changes = LazyCell::new(|| {
+            let known = snapshot.history.manifests.get(&name)?;
+            edits::between(&known.predecessor()?.file, &known.current()?.file)
+        });
         let other_uids: Vec<String> =
             known.earlier().iter().filter_map(|version| version.pod_uid.clone()).collect();
         let (Some(version), Some(pod)) = (known.versions.last_mut(), winner.pod()) else {

@@ -1,12 +1,13 @@
 //! Findings over time: when one opens, since when it stands, and when it may clear.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Finding, FindingId, Links, Sight, Snapshot};
-use crate::rules::Verdicts;
+use crate::model::{ClockSetting, Finding, FindingId, Links, Sight, Snapshot};
+use crate::rules::{self, Family, Verdicts};
 
 /// A finding opens or clears only when a second look, this much later, agrees.
 /// That hides the moments inside a save, a rename or a restart.
@@ -32,6 +33,9 @@ pub struct Tracker {
     open: BTreeMap<FindingId, Finding>,
     /// Findings that are about to open or clear, and when that was first seen.
     turning: BTreeMap<FindingId, Timestamp>,
+    /// Open findings that the last look did not raise.
+    unconfirmed: BTreeSet<FindingId>,
+    clock: ClockSetting,
 }
 
 impl Tracker {
@@ -51,6 +55,10 @@ impl Tracker {
         self.open.values()
     }
 
+    pub fn is_unconfirmed(&self, id: &FindingId) -> bool {
+        self.unconfirmed.contains(id)
+    }
+
     /// When the next look has to begin for something to open or clear.
     pub fn look_again(&self) -> Option<Timestamp> {
         self.turning.values().min().map(|&first| first + SECOND_LOOK)
@@ -64,9 +72,14 @@ impl Tracker {
         verdicts: &Verdicts,
         looked_at: Option<Timestamp>,
     ) -> Vec<Transition> {
+        let clock = &snapshot.history.clock;
+        if let Some(step) = clock.step_since(&std::mem::replace(&mut self.clock, clock.setting())) {
+            let since = self.open.values_mut().map(|finding| &mut finding.since);
+            since.chain(self.turning.values_mut()).for_each(|time| step.carry(time));
+        }
         let before = std::mem::take(&mut self.turning);
         let mut confirmed = |id: &FindingId| {
-            // The clock may have been stepped back since.
+            // The clock may have gone back by less than counts as a step.
             let first = before.get(id).map_or(snapshot.now, |&first| first.min(snapshot.now));
             let agreed = looked_at.is_none_or(|looked_at| looked_at >= first + SECOND_LOOK);
             if !agreed {
@@ -98,9 +111,11 @@ impl Tracker {
             }
             self.open.insert(id, finding);
         }
+        self.unconfirmed = absent.keys().cloned().collect();
         for (id, finding) in absent {
             let is_unseen = |source| snapshot.sights.get(source).is_none_or(Sight::is_blind);
-            let blind = finding.links.sources.iter().any(is_unseen);
+            let blind =
+                finding.links.sources.iter().any(is_unseen) || rests_on_unread(&finding, snapshot);
             // After a reset nothing can be decided any more, and nothing from before still holds.
             let is_held = (blind || verdicts.is_undecided(&id)) && !snapshot.is_unjoined();
             if is_held || !confirmed(&id) {
@@ -111,6 +126,20 @@ impl Tracker {
         }
         transitions
     }
+}
+
+/// Whether the finding may be absent only because a file could not be read.
+fn rests_on_unread(finding: &Finding, snapshot: &Snapshot) -> bool {
+    let is_of_pod = || {
+        rules::named(&finding.rule)
+            .is_some_and(|rule| matches!(rule.family, Family::StaticPods | Family::Pods))
+    };
+    let manifests = snapshot.static_pods.path.as_ref().map(|directory| &directory.path);
+    snapshot.unread.iter().any(|unread| {
+        unread.parent().is_none()
+            || finding.evidence.iter().any(|at| Path::new(&*at.path).starts_with(unread))
+            || (manifests.is_some_and(|directory| unread.starts_with(directory)) && is_of_pod())
+    })
 }
 
 #[cfg(test)]
@@ -152,6 +181,17 @@ mod tests {
         let seen = looks.map(|(millis, found)| look(tracker, millis, found, false));
         assert_eq!(seen, ["", "", "opened", "", "", "cleared"]);
         assert_eq!(tracker.look_again(), None);
+    }
+
+    #[test]
+    fn a_finding_that_is_about_to_clear_is_unconfirmed() {
+        let (tracker, id) = (&mut Tracker::default(), FindingId::new("unit-failing", "a.service"));
+        let doubts =
+            [(0, WARNING), (200, WARNING), (300, None), (350, WARNING)].map(|(millis, found)| {
+                look(tracker, millis, found, false);
+                tracker.is_unconfirmed(&id)
+            });
+        assert_eq!(doubts, [false, false, true, false]);
     }
 
     #[test]

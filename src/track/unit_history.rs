@@ -8,8 +8,8 @@ use super::bound;
 use crate::config::Config;
 use crate::formats::messages::Message;
 use crate::model::{
-    Baseline, ConfigBaseline, Configuration, FileCopy, History, LoadedCopy, LogEvent, Process,
-    Snapshot, Source, Standing, Unit, UnitDetails, UnitHistory, UnitVersion,
+    Baseline, ConfigBaseline, Configuration, FileCopy, LoadedCopy, LogEvent, Process, Snapshot,
+    Source, Standing, Unit, UnitDetails, UnitHistory, UnitVersion,
 };
 use crate::rules::units::config_drift::{self, is_reloadable};
 use crate::rules::units::load_drift::{disk_is_loaded, loaded_files};
@@ -18,14 +18,14 @@ use crate::rules::units::run_drift::{launch_in_proc, launch_of, loaded_spawn};
 const MOST_VERSIONS: usize = 6;
 const MOST_RESTARTS: usize = 4;
 
-pub fn remember(snapshot: &Snapshot, config: &Config, history: &mut History) {
+pub fn remember(snapshot: &Snapshot, config: &Config, units: &mut BTreeMap<String, UnitHistory>) {
     if snapshot.manager.is_none() || snapshot.is_blind(Source::Systemd) {
         return;
     }
-    history.units.retain(|name, _| snapshot.unit(name).is_some_and(|unit| unit.watched));
+    units.retain(|name, _| snapshot.unit(name).is_some_and(|unit| unit.watched));
     for unit in snapshot.watched_units().filter(|unit| !unit.is_undecided()) {
         let Some(details) = unit.details() else { continue };
-        let known = history.units.entry(unit.name.clone()).or_default();
+        let known = units.entry(unit.name.clone()).or_default();
         note_restarts(known, details);
         note_loaded(known, snapshot, unit, details);
         if let Some(process) = &unit.process {

@@ -1,6 +1,7 @@
 //! `nodemend analyze`, run as a user runs it. Real journals and bundles are in tests/e2e.
 
 mod archives;
+mod own_rules;
 mod pasted;
 mod results;
 mod support;

@@ -66,6 +66,36 @@ fn a_crash_loop_is_explained_and_finished_work_is_not_one() {
 }
 
 #[test]
+fn a_pod_that_is_restarted_by_its_manifest_is_in_no_loop() {
+    let node = node();
+    let path = node.write_manifest("a", &pod("a", IDLE));
+    for _ in 0..3 {
+        node.until("pgrep -f 'slee[p] 100000'");
+        node.sh(&format!("mv {path} /root/a.yaml"));
+        node.until("! pgrep -f 'trap exit TER[M]'");
+        node.sh(&format!("mv /root/a.yaml {path}"));
+    }
+    node.until("pgrep -f 'slee[p] 100000'");
+    node.is_silent();
+    assert_eq!(node.logged("EVENT=opened RULE=pod-crash-loop RULE=sandbox-loop").len(), 0);
+}
+
+#[test]
+fn kubelet_gets_time_to_find_a_pod_again_when_its_duplicate_goes() {
+    let node = node();
+    let path = node.write_manifest("a", &pod("a", IDLE));
+    node.sh(&format!("cp {path} {path}.bak"));
+    node.finds("manifest-duplicate", "default/a");
+    // Both the manifest and kubelet are then too old to be waited for.
+    node.until(&format!("[ $(($(date +%s) - $(stat -c %Z {path}))) -gt 25 ]"));
+    let old = node.until("pgrep -xf 'sleep 100000'");
+    node.sh(&format!("rm {path}.bak"));
+    node.until(&format!("pgrep -xf 'sleep 100000' | grep -vx {old}"));
+    node.is_silent();
+    assert_eq!(node.logged("EVENT=opened RULE=manifest-not-applied").len(), 0);
+}
+
+#[test]
 fn volumes_and_images_that_are_not_there() {
     let node = node();
     let path =
@@ -83,11 +113,27 @@ fn volumes_and_images_that_are_not_there() {
     node.sh("rmdir /srv/lost.conf; touch /srv/lost.conf");
     node.clears();
 
+    let profile =
+        "    securityContext: {seccompProfile: {type: Localhost, localhostProfile: none}}\n";
+    node.write(&path, pod("a", IDLE) + profile);
+    node.finds("manifest-not-applied", "default/a-").says("container main cannot be created");
+    node.write(&path, pod("a", IDLE));
+    node.clears();
+
     node.write(&path, pod("a", IDLE).replace("busybox:lab", "busybox:nowhere"));
     node.finds("manifest-not-applied", "default/a-")
         .has_severity("critical")
         .points_at(&path, 10)
         .says("busybox:nowhere cannot be pulled");
+    let cleared = node.logged("EVENT=cleared RULE=manifest-not-applied").len();
+    node.sh(&format!("touch {path}"));
+    node.restart_kubelet();
+    node.settled();
+    assert_eq!(
+        node.logged("EVENT=cleared RULE=manifest-not-applied").len(),
+        cleared,
+        "neither is a cure"
+    );
     node.write(&path, pod("a", IDLE));
     node.clears();
 }
@@ -103,6 +149,11 @@ fn sandboxes_that_fail_and_a_network_that_is_not_ready() {
     node.finds("network-not-ready", "")
         .has_severity("critical")
         .says("/etc/cni/net.d holds no CNI configuration");
+    node.sh(&format!("systemctl stop kubelet; mv {KUBELET_CONFIG} /root/"));
+    node.settled();
+    node.sh(&format!("mv /root/config.yaml {KUBELET_CONFIG}"));
+    node.restart_kubelet();
+    assert_eq!(node.logged("EVENT=cleared RULE=network-not-ready").len(), 0, "it was not known");
     node.sh(&format!("sed 's/\"lab\",/\"lab\"/' /root/cni >{CNI_CONFIG}"));
     node.until("nodemend status | grep 'not valid JSON'");
     node.finds("network-not-ready", "").points_at(CNI_CONFIG, 4);
@@ -129,6 +180,9 @@ fn a_missing_resolv_conf_and_a_sandbox_that_keeps_dying() {
     node.finds("sandbox-loop", "default/a-")
         .points_at(KUBELET_CONFIG, line)
         .says("/run/resolve/resolv.conf, which does not exist");
+    node.restart_kubelet();
+    node.settled();
+    assert_eq!(node.logged("EVENT=cleared RULE=sandbox-loop").len(), 0, "a restart is no cure");
     node.sh("mkdir /run/resolve; touch /run/resolve/resolv.conf");
     node.clears();
 
@@ -144,7 +198,12 @@ fn a_missing_resolv_conf_and_a_sandbox_that_keeps_dying() {
 #[test]
 fn a_runtime_that_is_off_hung_or_at_odds_with_kubelet() {
     let node = node();
+    // Sandboxes are being made while the runtime goes away.
+    for name in ["b", "c", "d"] {
+        node.write_manifest(name, &pod(name, IDLE));
+    }
     node.sh("systemctl restart containerd");
+    node.until("[ $(pgrep -cxf 'sleep 100000') = 3 ]");
     node.clears();
     node.never_alarmed();
 
@@ -259,6 +318,20 @@ fn a_kubelet_that_exits_at_start_in_any_log_format() {
     node.sh("systemctl restart nodemend kubelet");
     node.finds("kubelet-start-failed", "kubelet").says("swap is on").points_at("/etc/fstab", 2);
     recovers("umount /proc/swaps");
+}
+
+#[test]
+fn a_kubelet_that_starts_again_by_itself_raises_nothing_new() {
+    let node = node();
+    node.write(&format!("{DROP_INS}/20-a.conf"), "[Service]\nRestartSec=3\n");
+    node.sh("systemctl daemon-reload");
+    with_flags(&node, "--nonsense");
+    node.until("[ $(systemctl show -P NRestarts kubelet) -ge 2 ]");
+    node.sh(&format!("rm {FLAGS}"));
+    node.until("curl -fs http://127.0.0.1:10248/healthz");
+    node.clears();
+    assert_eq!(node.logged("EVENT=opened RULE=kubelet-start-failed").len(), 1);
+    assert_eq!(node.logged("EVENT=opened RULE=unit-failing").len(), 0);
 }
 
 #[test]

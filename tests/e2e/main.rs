@@ -2,10 +2,12 @@
 
 mod analyze;
 mod causes;
+mod cluster;
 mod control_plane;
 mod http;
 mod manifest_differential;
 mod manifest_repairs;
+mod own_rules;
 mod packages;
 mod prometheus;
 mod security;

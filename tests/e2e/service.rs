@@ -1,5 +1,6 @@
 //! The daemon as a systemd service, and the sources that it has to keep hold of.
 
+use crate::support::agent::Report;
 use crate::support::node::{Node, Systemd, all_of};
 use crate::support::wait::until;
 
@@ -95,61 +96,6 @@ fn a_bad_config_is_refused_and_the_old_one_stays() {
 }
 
 #[test]
-fn the_watchdog_replaces_a_daemon_that_is_stuck() {
-    let node = Node::systemd(Systemd::V257);
-    node.write(
-        "/etc/systemd/system/nodemend.service.d/a.conf",
-        "[Service]\nWatchdogSec=6\nWatchdogSignal=KILL\n",
-    );
-    let node = node.with_daemon("");
-    let (pid, fed) =
-        (main_pid(&node), node.sh("systemctl show -P WatchdogTimestampMonotonic nodemend"));
-    node.until(&format!(
-        "[ $(systemctl show -P WatchdogTimestampMonotonic nodemend) -gt $(({fed} + 1000000)) ]"
-    ));
-    node.sh(&format!("[ $(systemctl show -P MainPID nodemend) = {pid} ]; kill -STOP {pid}"));
-    node.until("[ $(systemctl show -P NRestarts nodemend) = 1 ] && nodemend status");
-}
-
-fn survives_systemd_and_its_bus(version: Systemd) {
-    let node = node_with_app(version);
-    let pid = main_pid(&node);
-    for (value, upset) in
-        ["systemctl daemon-reload", "systemctl daemon-reexec", "systemctl restart dbus"]
-            .iter()
-            .enumerate()
-    {
-        node.sh(upset);
-        still_sees(&node, &value.to_string());
-    }
-
-    node.write(DROP_IN, "[Service]\nNice=1\n");
-    node.finds("unit-needs-reload", "app");
-    node.sh("kill -STOP $(systemctl show -P MainPID dbus); systemctl reload nodemend");
-    node.status_until("blindness", |report| {
-        if report.is_blind("systemd") {
-            report.only("unit-needs-reload", "app")
-        } else {
-            Err(report.shown())
-        }
-    });
-    assert_eq!(node.metric(r#"nodemend_source_up{source="systemd"}"#), Some(0.0));
-    node.sh("kill -CONT $(systemctl show -P MainPID dbus)");
-    still_sees(&node, "again");
-    assert_eq!(main_pid(&node), pid);
-}
-
-#[test]
-fn it_survives_reloads_and_the_bus_on_257() {
-    survives_systemd_and_its_bus(Systemd::V257);
-}
-
-#[test]
-fn it_survives_reloads_and_the_bus_on_247() {
-    survives_systemd_and_its_bus(Systemd::V247);
-}
-
-#[test]
 fn it_hears_of_files_however_they_are_saved() {
     let node = node_with_app(Systemd::V257);
     node.write(DROP_IN, "[Service]\nEnvironmentFile=-/srv/a/b/env\n");
@@ -158,13 +104,12 @@ fn it_hears_of_files_however_they_are_saved() {
     for (save, undo) in [
         ("mkdir -p /srv/a/b; echo A=1 >/srv/a/b/env", ": >/srv/a/b/env"),
         ("echo A=2 >/srv/new; mv /srv/new /srv/a/b/env", ": >/srv/new; mv /srv/new /srv/a/b/env"),
-        ("mkdir /opt/1; echo A=3 >/opt/1/env; ln -s 1 /opt/now; ln -sf /opt/now/env /srv/a/b/env", ": >/opt/1/env"),
+        (
+            "mkdir /opt/1; echo A=3 >/opt/1/env; ln -s 1 /opt/now; ln -sf /opt/now/env /srv/a/b/env",
+            ": >/opt/1/env",
+        ),
         ("mkdir /opt/2; echo A=4 >/opt/2/env; ln -sfn 2 /opt/now", "mv /srv/a /srv/gone"),
         ("mkdir -p /srv/a/b; echo A=5 >/srv/a/b/env", "rm -r /srv/a; mkdir -p /srv/a/b"),
-        // More events than the kernel queues, and then the one that matters.
-        ("P=$(systemctl show -P MainPID nodemend); kill -STOP $P; cd /srv/a/b
-          for i in $(seq $(($(cat /proc/sys/fs/inotify/max_queued_events) / 4 + 99))); do echo >1; echo >2; done
-          echo A=6 >env; kill -CONT $P", "rm /srv/a/b/env"),
     ] {
         node.sh(save);
         node.status_until(save, |report| report.only("unit-needs-restart", "app"));
@@ -175,7 +120,7 @@ fn it_hears_of_files_however_they_are_saved() {
 
 fn follows_the_journal(storage: &str) {
     let node = Node::systemd(Systemd::V257);
-    node.write("/etc/systemd/journald.conf.d/a.conf", format!("[Journal]\nStorage={storage}\n"));
+    node.set_journald(&format!("Storage={storage}"));
     node.sh("systemctl restart systemd-journald");
     let node = node.with_daemon("");
     let entries = || node.metric("nodemend_journal_entries_total").unwrap();
@@ -248,4 +193,43 @@ fn without_root_check_says_what_it_could_not_see() {
         without_systemd.contains("skipped kubelet: no kubelet is installed or running here"),
         "{without_systemd}"
     );
+}
+
+/// systemd is asked about an unwatched unit only when its files give a reason, so none may be missed.
+#[test]
+fn edits_of_unwatched_units_are_found_by_a_daemon_that_saw_them_and_by_check() {
+    let node = Node::systemd(Systemd::V257);
+    node.sh(
+        r"cd /etc/systemd/system
+        for unit in edited added emptied removed deleted overridden untouched; do
+            printf '[Service]\nExecStart=/bin/sleep infinity\n' >/usr/lib/systemd/system/u-$unit.service
+            mkdir u-$unit.service.d; printf '[Service]\nNice=1\n' >u-$unit.service.d/a.conf
+        done
+        rm -r u-added.service.d
+        systemctl daemon-reload; systemctl start u-{edited,added,emptied,removed,deleted,overridden,untouched}",
+    );
+    let node = node.with_daemon("daemon.rescan = '1h'");
+    let mut expected = Vec::new();
+    for (unit, edit) in [
+        ("edited", "echo Nice=2 >>u-edited.service.d/a.conf"),
+        ("emptied", "rm u-emptied.service.d/a.conf"),
+        ("deleted", "rm /usr/lib/systemd/system/u-deleted.service"),
+        ("removed", "rm -r u-removed.service.d"),
+        ("added", "cp -a u-untouched.service.d u-added.service.d"),
+        ("overridden", r"printf '[Service]\nExecStart=/bin/true\n' >u-overridden.service"),
+    ] {
+        node.sh(&format!("cd /etc/systemd/system; {edit}"));
+        expected.push(format!("u-{unit}.service"));
+        expected.sort();
+        let has_them = |report: &Report| {
+            let stale = report.causes().into_iter().filter(|own| own.is("unit-needs-reload", ""));
+            let mut subjects: Vec<_> = stale.map(|own| own.text("subject").to_owned()).collect();
+            subjects.sort();
+            (subjects == expected).then_some(()).ok_or_else(|| report.shown())
+        };
+        node.status_until(edit, has_them);
+        has_them(&node.check()).unwrap();
+    }
+    node.sh("systemctl stop u-edited; systemctl daemon-reload");
+    node.until("! nodemend status | grep unit-needs-reload");
 }

@@ -254,6 +254,7 @@ fn pauses_stack_and_the_budget_needs_a_person() {
     node.sh("nodemend resume --name wait");
     node.write(FLAGS, "KUBELET_EXTRA_ARGS=--v=3\n");
     node.until("nodemend status | grep 'budget is spent'");
+    node.until("! nodemend history | grep running");
 
     node.write(FLAGS, "KUBELET_EXTRA_ARGS=--v=4\n");
     node.sh("nodemend pause 1h --reason again; nodemend resume; systemctl restart nodemend");

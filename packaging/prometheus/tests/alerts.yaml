@@ -160,6 +160,24 @@ tests:
               runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendrepairbudgetspent
       - {eval_time: 16m, alertname: NodemendRepairBudgetSpent, exp_alerts: []}
 
+  - name: a halt is one alert for all nodes
+    interval: 1m
+    input_series:
+      - series: 'nodemend_cluster_halted{job="nodemend", instance="a"}'
+        values: 1x12 0x5
+      - series: 'nodemend_cluster_halted{job="nodemend", instance="b"}'
+        values: 0x3 1x10 0x5
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendClusterHalted, exp_alerts: []}
+      - eval_time: 10m
+        alertname: NodemendClusterHalted
+        exp_alerts:
+          - exp_labels: {job: nodemend, severity: warning}
+            exp_annotations:
+              summary: 'nodemend has halted its repairs across the cluster'
+              runbook_url: file:///usr/share/doc/nodemend/alerts.md#nodemendclusterhalted
+      - {eval_time: 16m, alertname: NodemendClusterHalted, exp_alerts: []}
+
   - name: an agent that is down, unless it was paused for that
     interval: 1m
     input_series:

@@ -33,7 +33,10 @@ pub fn missing_file(cause: &str) -> Option<PathBuf> {
     let words = before.rsplit([' ', '\'', '"', '`', '(', ')', '=', '[', ']']);
     let words = words.map(|word| word.trim_end_matches([':', ','])).filter(|word| !word.is_empty());
     let adjacent = words.take(3).find(|word| word.starts_with('/') || word.contains('.'));
-    adjacent.filter(|word| word.starts_with('/')).or(quoted).map(PathBuf::from)
+    let path = adjacent.filter(|word| word.starts_with('/')).or(quoted)?;
+    // The runtime misses a namespace when the pod's sandbox has just died.
+    let is_namespace = path.starts_with("/proc/") && path.contains("/ns/");
+    (!is_namespace).then(|| path.into())
 }
 
 /// Whom the container gave up waiting for.

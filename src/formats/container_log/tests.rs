@@ -107,6 +107,7 @@ fn names_the_missing_file() {
         "dial unix /run/a.sock: connect: no such file or directory",
         "cat: can't open '/pki/a.crt': Permission denied",
         "in /etc: open a.crt: no such file or directory",
+        "namespace path: lstat /proc/724/ns/ipc: no such file or directory",
     ] {
         assert_eq!(missing_file(text), None, "{text}");
     }

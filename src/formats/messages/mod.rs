@@ -14,15 +14,15 @@ pub(super) mod text;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::events::reason as event_reason;
 pub(super) use self::pods::sandbox_failure;
+use super::literal_search::Search;
 use super::log_line::{self, Form};
 
-/// Those of [`LITERALS`] whose lines only tell the daemon to look again.
+/// The literals of lines that only tell the daemon to look again.
 pub const HINTS: &[&str] = &[
     "Running kubelet -",
     "Reloaded configuration",
@@ -32,7 +32,7 @@ pub const HINTS: &[&str] = &[
     "Started container",
 ];
 
-/// Every line that [`recognise`] knows contains one of these.
+/// Every other line that [`recognise`] knows contains one of these.
 pub const LITERALS: &[&str] = &[
     "Unable to read config path",
     "Unable to read manifest path",
@@ -54,12 +54,6 @@ pub const LITERALS: &[&str] = &[
     "pod synchronization",
     "runtime sanity check failed",
     "client certificate",
-    "Running kubelet -",
-    "Reloaded configuration",
-    "Configuration reload completed",
-    "shim disconnected",
-    "returns successfully",
-    "Started container",
     // Fatal errors.
     "command failed",
     "Error: ",
@@ -213,14 +207,29 @@ pub enum StartFailure {
     Other,
 }
 
-static PREFILTER: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let automaton = AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(LITERALS);
-    automaton.expect("a few short literals fit any automaton")
-});
+/// False for nearly every ordinary line, at the cost of one pass and no allocation.
+pub fn may_matter(line: &[u8]) -> bool {
+    static SEARCH: LazyLock<Search> =
+        LazyLock::new(|| Search::new(LITERALS.iter().chain(HINTS).copied()));
+    SEARCH.is_match(line)
+}
 
-/// What one line means, if anything. An ordinary line costs one pass and no allocation.
+/// The line after the time that it starts with. Lines that are equal in this mean the same.
+pub fn timeless(line: &[u8]) -> &[u8] {
+    let time_starts = match line {
+        // A fatal line can mean more than the same words do otherwise.
+        [b'I' | b'W' | b'E', b'0' | b'1', _, _, _, b' ', _, _, b':', ..] => 1,
+        _ if line.starts_with(b"time=\"2") || line.starts_with(b"{\"ts\":1") => 6,
+        _ => return line,
+    };
+    let is_of_time =
+        |byte: &&u8| matches!(byte, b'0'..=b'9' | b' ' | b':' | b'.' | b'-' | b'+' | b'T' | b'Z');
+    &line[time_starts + line[time_starts..].iter().take_while(is_of_time).count()..]
+}
+
+/// What one line means, if anything.
 pub fn recognise(text: &str) -> Option<Message> {
-    if !PREFILTER.is_match(text) {
+    if !may_matter(text.as_bytes()) {
         return None;
     }
     recognise_parsed(text, log_line::parse(text))

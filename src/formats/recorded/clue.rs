@@ -103,6 +103,22 @@ pub enum Clue {
     },
     CertificateRenewed,
     Windows,
+
+    /// A line that means something to one of the operator's rules.
+    Own {
+        rule: String,
+        event: OwnEvent,
+    },
+    /// The first record of a boot. Only the operator's rules ask for it.
+    Rebooted,
+}
+
+/// With the subject that the line names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum OwnEvent {
+    Fault(Option<String>),
+    Clear(Option<String>),
+    Restart,
 }
 
 impl Clue {
@@ -126,6 +142,11 @@ impl Clue {
             | Self::LastWords { container, .. } => Some(&container.pod),
             _ => None,
         }
+    }
+
+    /// The operator's rules count lines, so they need the time of each.
+    pub fn is_counted(&self) -> bool {
+        matches!(self, Self::Own { .. } | Self::Rebooted)
     }
 
     /// Good news of a pod, which matters only if there is also bad news of it.

@@ -13,6 +13,12 @@ pub struct Entry {
     pub at: Option<Timestamp>,
     pub message: String,
     pub is_from_container: bool,
+    /// `None` if the entry does not say how it came.
+    pub is_from_kernel: Option<bool>,
+    pub is_from_init: bool,
+    pub unit: Option<String>,
+    pub managed_unit: Option<String>,
+    pub boot: Option<String>,
     host: Option<String>,
     identifier: Option<String>,
     command: Option<String>,
@@ -37,6 +43,11 @@ impl Entry {
             b"_HOSTNAME" => self.host = Some(text()),
             b"SYSLOG_IDENTIFIER" => self.identifier = Some(text()),
             b"_COMM" => self.command = Some(text()),
+            b"_TRANSPORT" => self.is_from_kernel = Some(value == b"kernel"),
+            b"_PID" => self.is_from_init = value == b"1",
+            b"_SYSTEMD_UNIT" => self.unit = Some(text()),
+            b"UNIT" => self.managed_unit = Some(text()),
+            b"_BOOT_ID" => self.boot = Some(text()),
             b"CONTAINER_ID" => self.is_from_container = true,
             _ => {}
         }
@@ -94,7 +105,7 @@ pub enum Taken {
     No,
     Yes,
     /// The line was not part of the entry, which is therefore complete.
-    Ended(Entry),
+    Ended(Box<Entry>),
 }
 
 fn is_field_name(name: &[u8]) -> bool {
@@ -126,7 +137,7 @@ impl Fields {
             line.starts_with(b"__CURSOR=") || line.starts_with(b"__REALTIME_TIMESTAMP=");
         let entry = match &mut self.entry {
             Some(entry) if line.starts_with(b"__CURSOR=") && entry.line > 0 => {
-                return Taken::Ended(std::mem::take(entry));
+                return Taken::Ended(std::mem::take(entry).into());
             }
             Some(entry) => entry,
             None if starts_entry => self.entry.insert(Entry::default()),
@@ -144,7 +155,7 @@ impl Fields {
             }
             // The elements of an array in json-pretty.
             _ if line.starts_with(b"\t") => {}
-            _ => return self.entry.take().map_or(Taken::No, Taken::Ended),
+            _ => return self.entry.take().map_or(Taken::No, |entry| Taken::Ended(entry.into())),
         }
         Taken::Yes
     }

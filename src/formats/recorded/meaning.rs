@@ -1,5 +1,6 @@
 //! Reads whole records, minding what the lines before them said about whose they are.
 
+mod own_rules;
 mod printed;
 
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ use super::{
 };
 use crate::formats::log_line::{self, Form};
 use crate::formats::messages::text::steady;
+use crate::formats::patterns::Patterns;
 use crate::formats::{bounded, container_log};
 
 /// These repeat what users typed or what others logged.
@@ -67,6 +69,8 @@ impl Held {
 pub struct Reader<'a> {
     sink: &'a mut dyn Sink,
     pub calendar: Calendar,
+    pub patterns: &'a Patterns,
+    lives: own_rules::Lives,
     /// The container whose log the whole file is.
     own_container: Option<Container>,
     /// From the last prompt.
@@ -123,7 +127,8 @@ pub fn says_something(text: &str) -> bool {
         }
     }
     let mut any = Any(false);
-    let mut reader = Reader::new(&mut any, Place::default(), Calendar::new(Timestamp::UNIX_EPOCH));
+    let (calendar, patterns) = (Calendar::new(Timestamp::UNIX_EPOCH), Patterns::default());
+    let mut reader = Reader::new(&mut any, Place::default(), calendar, &patterns);
     reader.line(text, 0);
     reader.finish(0);
     any.0
@@ -137,9 +142,16 @@ fn klog_message(body: &str) -> Option<&str> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(sink: &'a mut dyn Sink, place: Place, calendar: Calendar) -> Self {
+    pub fn new(
+        sink: &'a mut dyn Sink,
+        place: Place,
+        calendar: Calendar,
+        patterns: &'a Patterns,
+    ) -> Self {
         Self {
             sink,
+            patterns,
+            lives: own_rules::Lives::default(),
             calendar,
             own_container: place.container,
             host: None,
@@ -178,6 +190,9 @@ impl<'a> Reader<'a> {
     }
 
     fn piece(&mut self, text: &str, header: &header::Header<'_>, line: usize) {
+        if !self.patterns.rules.is_empty() {
+            self.own_text(text, header, line);
+        }
         let body = &text[header.body()..];
         if header.is_log() {
             let record = self.note(header.speaker, header.stamp, line, text);
@@ -197,6 +212,9 @@ impl<'a> Reader<'a> {
     pub fn entry(&mut self, entry: &Entry) {
         let message = split::clean(entry.message.as_bytes());
         let record = self.note(entry.speaker(), entry.at.map(Stamp::from), entry.line, &message);
+        if !self.patterns.rules.is_empty() {
+            self.own_entry(entry, record);
+        }
         self.logged(record, &message, entry.is_from_container);
     }
 

@@ -21,7 +21,7 @@ mod wrapped;
 
 use jiff::Timestamp;
 
-pub use clue::{Clue, Container};
+pub use clue::{Clue, Container, OwnEvent};
 pub use literals::all as literals;
 pub use place::{Place, series};
 pub use scan::{LONGEST_LINE, Scanner};

@@ -5,6 +5,7 @@ use super::journal::{Fields, Taken};
 use super::meaning::{self, Reader};
 use super::wrapped::{self, Wrapped};
 use super::{Calendar, Place, Sink, literals, split};
+use crate::formats::patterns::Patterns;
 
 /// The rest of a longer line is skipped.
 pub const LONGEST_LINE: usize = 1 << 20;
@@ -24,9 +25,14 @@ pub struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(sink: &'a mut dyn Sink, place: Place, calendar: Calendar) -> Self {
+    pub fn new(
+        sink: &'a mut dyn Sink,
+        place: Place,
+        calendar: Calendar,
+        patterns: &'a Patterns,
+    ) -> Self {
         Self {
-            reader: Reader::new(sink, place, calendar),
+            reader: Reader::new(sink, place, calendar, patterns),
             layout: Layout::default(),
             fields: Fields::default(),
             record: Wrapped::default(),
@@ -105,6 +111,7 @@ impl<'a> Scanner<'a> {
             body.len() < LONGEST_ORDINARY
                 && memchr::memchr(0x1b, body).is_none()
                 && !literals::may_matter(body)
+                && !self.reader.patterns.may_match(body)
         })
     }
 
@@ -153,6 +160,7 @@ impl<'a> Scanner<'a> {
         }
         // These few say much in words that no literal covers, or need the lines after them.
         if header.speaker.program == Some("systemd")
+            || header.speaker.program == Some("kernel") && !self.reader.patterns.rules.is_empty()
             || text.ends_with("=<")
             || wrapped::quotes_a_manifest(&text)
         {

@@ -132,6 +132,13 @@ pub fn recognise_manager(text: &str) -> Option<Clue> {
     }
 }
 
+/// Whether a line of PID 1's speaks of `unit`.
+pub fn is_about(text: &str, unit: &str) -> bool {
+    let started = || text.strip_prefix("Started ").or(text.strip_prefix("Starting "));
+    text.split(' ').take(4).any(|word| word.trim_end_matches([':', '.']) == unit)
+        || started().and_then(described).is_some_and(|described| described == unit)
+}
+
 /// The output of `systemctl status`.
 #[derive(Default)]
 pub struct Status {

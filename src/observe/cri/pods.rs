@@ -9,9 +9,11 @@ use tonic::{Code, Status};
 use super::LIST_DEADLINE;
 use super::api::{self, Client};
 use crate::model::{Container, Exit, Mount, PodName, Run, RuntimePod, Sandbox};
+use crate::state::clock;
 
 fn time(nanoseconds: i64) -> Timestamp {
-    Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default()
+    let known = Timestamp::from_nanosecond(nanoseconds.into()).ok().filter(|_| nanoseconds > 0);
+    known.map(clock::placed).unwrap_or_default()
 }
 
 /// Static pods come first. A run that has ended gets an empty `exit`, for `describe` to fill.
@@ -19,8 +21,8 @@ pub fn group(
     mut sandboxes: Vec<api::Sandbox>,
     mut containers: Vec<api::Container>,
 ) -> Vec<RuntimePod> {
-    sandboxes.sort_by_key(|sandbox| Reverse(sandbox.created_at));
-    containers.sort_by_key(|container| Reverse(container.created_at));
+    sandboxes.sort_by_cached_key(|sandbox| Reverse(time(sandbox.created_at)));
+    containers.sort_by_cached_key(|container| Reverse(time(container.created_at)));
     let mut pods: BTreeMap<String, RuntimePod> = BTreeMap::new();
     let mut owners = HashMap::new();
     for sandbox in sandboxes {
@@ -65,7 +67,7 @@ pub fn group(
         }
     }
     let mut pods: Vec<_> = pods.into_values().collect();
-    pods.sort_by_key(|pod| !pod.is_static);
+    pods.sort_by(|a, b| a.rank().cmp(&b.rank()));
     pods
 }
 

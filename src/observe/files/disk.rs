@@ -12,11 +12,14 @@ use rustix::io::Errno;
 
 use super::processes;
 use crate::model::{Access, Content, File, Kind, PathState};
+use crate::observe::hangs;
 use crate::observe::inotify::{Interest, Interests};
 use crate::state::atomic::SELINUX_LABEL;
+use crate::state::clock;
 
 /// The content of a larger file is not read.
 pub const LARGEST_FILE: u64 = 1 << 20;
+pub const TOO_LARGE: &str = "it is larger than 1 MiB";
 pub const MOST_ENTRIES: usize = 2000;
 const MOST_SYMLINKS: usize = 40;
 /// A file that changed this recently may be in the middle of a save.
@@ -25,14 +28,14 @@ pub const JUST_NOW: SignedDuration = SignedDuration::from_millis(30);
 const LONGEST_WRITE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Device, inode, size and ctime: a file that has the same ones has not changed.
-pub type Stamp = (u64, u64, u64, Option<Timestamp>);
+pub type Stamp = (u64, u64, u64, (i64, i64));
 
 pub fn stamp(metadata: &Metadata) -> Stamp {
-    (metadata.dev(), metadata.ino(), metadata.len(), changed_at(metadata))
+    (metadata.dev(), metadata.ino(), metadata.len(), (metadata.ctime(), metadata.ctime_nsec()))
 }
 
 pub fn changed_at(metadata: &Metadata) -> Option<Timestamp> {
-    Timestamp::new(metadata.ctime(), metadata.ctime_nsec().try_into().ok()?).ok()
+    Timestamp::new(metadata.ctime(), metadata.ctime_nsec().try_into().ok()?).ok().map(clock::placed)
 }
 
 /// A path without symlinks, and the last change of any that led to it.
@@ -46,8 +49,8 @@ pub struct Disk {
     /// Recently written files that nobody has open, so that the next look need not ask again.
     pub closed: HashSet<Stamp>,
     pub interests: Interests,
-    /// Why something that exists could not be read.
-    pub failures: Vec<String>,
+    /// What exists and could not be read, and why.
+    pub failures: Vec<(PathBuf, String)>,
     /// A file was changing during this look.
     pub in_flux: bool,
 }
@@ -80,7 +83,7 @@ impl Disk {
         } else {
             let entry = directory.join(last);
             self.interests.add(&entry, Interest::Existence);
-            match fs::read_link(&entry) {
+            match hangs::guard(&entry, || fs::read_link(&entry)) {
                 Ok(target) if *links_left > 0 => {
                     *links_left -= 1;
                     let (real, further) = self.resolve(&directory.join(target), links_left);
@@ -113,18 +116,21 @@ impl Disk {
     fn look(&mut self, path: &Path, interest: Interest) -> File {
         let (real, relinked) = self.watch(path, interest);
         let mut file = File::missing(path);
-        file.link_target = path.is_symlink().then(|| real.clone());
-        let looked = fs::metadata(path).and_then(|metadata| {
+        let read = hangs::guard(&real, || {
+            file.link_target = (relinked.is_some() && path.is_symlink()).then(|| real.clone());
+            let metadata = fs::metadata(path)?;
             describe(&mut file, &metadata);
             file.changed_at = file.changed_at.max(relinked);
-            if interest == Interest::Content && metadata.is_file() {
-                (file.content, file.access.selinux_label) = content_of(path, &metadata)?;
-                file.being_written = self.is_being_written(&real, &metadata);
+            if interest != Interest::Content || !metadata.is_file() {
+                return Ok(None);
             }
-            Ok(())
+            (file.content, file.access.selinux_label) = content_of(path, &metadata)?;
+            Ok(Some(metadata))
         });
-        if let Err(error) = looked {
-            file.kind = self.failure(path, &error);
+        match read {
+            Ok(Some(metadata)) => file.being_written = self.is_being_written(&real, &metadata),
+            Ok(None) => {}
+            Err(error) => file.kind = self.failure(path, &error),
         }
         file
     }
@@ -138,7 +144,7 @@ impl Disk {
         {
             return Kind::Missing;
         }
-        self.failures.push(format!("{}: {error}", path.display()));
+        self.failures.push((path.to_owned(), error.to_string()));
         Kind::Unreadable(error.to_string())
     }
 
@@ -155,7 +161,7 @@ impl Disk {
                 return true;
             }
             let changed_since = !fs::metadata(real).is_ok_and(|again| self::stamp(&again) == stamp);
-            // A clock that was stepped back leaves files in the future, and those are not in flux.
+            // A step of the clock that nobody saw leaves files in the future, and those are not in flux.
             if changed_since || (SignedDuration::from_secs(-1)..JUST_NOW).contains(&age) {
                 self.in_flux = true;
                 return true;
@@ -167,21 +173,18 @@ impl Disk {
 
     /// The entries of a directory in byte order; none if it is not one.
     pub fn list(&mut self, directory: &Path) -> Vec<PathBuf> {
-        self.watch(directory, Interest::Entries);
-        let mut paths: Vec<_> = match fs::read_dir(directory) {
-            Ok(entries) => {
-                entries.flatten().take(MOST_ENTRIES + 1).map(|entry| entry.path()).collect()
-            }
-            Err(error) => {
-                self.failure(directory, &error);
-                Vec::new()
-            }
-        };
+        let (real, _) = self.watch(directory, Interest::Entries);
+        let listed = hangs::guard(&real, || {
+            let entries = fs::read_dir(directory)?.take(MOST_ENTRIES + 1);
+            entries.map(|entry| Ok(entry?.path())).collect()
+        });
+        let mut paths = listed.unwrap_or_else(|error| {
+            self.failure(directory, &error);
+            Vec::new()
+        });
         if paths.len() > MOST_ENTRIES {
-            self.failures.push(format!(
-                "{} has more than the limit of {MOST_ENTRIES} entries",
-                directory.display()
-            ));
+            let why = format!("it has more than the limit of {MOST_ENTRIES} entries");
+            self.failures.push((directory.to_owned(), why));
         }
         paths.sort();
         paths
@@ -191,7 +194,7 @@ impl Disk {
     pub fn walk(&mut self, directory: &Path, depth: usize) -> Vec<PathBuf> {
         let mut files = Vec::new();
         for path in self.list(directory) {
-            if !path.is_dir() {
+            if self.stat(&path).kind != Kind::Directory {
                 files.push(path);
             } else if depth > 0 && !path.is_symlink() {
                 files.extend(self.walk(&path, depth - 1));
@@ -206,11 +209,14 @@ impl Disk {
             return vec![self.read(Path::new(pattern))];
         };
         let fixed = pattern[..wildcard].rsplit_once('/').map_or("/", |(directory, _)| directory);
-        self.watch(Path::new(fixed), Interest::Entries);
+        let (real, _) = self.watch(Path::new(fixed), Interest::Entries);
         let options =
             glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let paths = glob::glob_with(pattern, options).into_iter().flatten().flatten();
-        paths.take(MOST_ENTRIES).map(|path| self.read(&path)).collect()
+        let matches = || glob::glob_with(pattern, options).into_iter().flatten().flatten();
+        match hangs::guard(&real, || Ok(matches().take(MOST_ENTRIES).collect::<Vec<_>>())) {
+            Ok(paths) => paths.iter().map(|path| self.read(path)).collect(),
+            Err(_) => vec![self.read(Path::new(fixed))],
+        }
     }
 
     /// For a path that a pod names, where a failure to look says nothing about nodemend's sight.
@@ -219,7 +225,10 @@ impl Disk {
         let File { kind, changed_at, .. } = self.stat(path);
         self.failures.truncate(failures);
         let is_empty_directory = kind == Kind::Directory
-            && fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
+            && hangs::guard(&self.watch(path, Interest::Existence).0, || {
+                Ok(fs::read_dir(path)?.next().is_none())
+            })
+            .unwrap_or(false);
         PathState { kind, is_empty_directory, changed_at }
     }
 }
@@ -237,7 +246,8 @@ fn describe(file: &mut File, metadata: &Metadata) {
     // /dev/null's times are those of the boot, not of the link to it.
     if kind.is_file() || kind.is_dir() {
         file.changed_at = changed_at(metadata);
-        file.modified_at = metadata.modified().ok().and_then(|time| time.try_into().ok());
+        file.modified_at =
+            metadata.modified().ok().and_then(|time| time.try_into().ok()).map(clock::placed);
     }
     let mode = metadata.mode() & 0o7777;
     file.access = Access { uid: metadata.uid(), gid: metadata.gid(), mode, selinux_label: None };
@@ -249,7 +259,10 @@ pub fn open(path: &Path) -> io::Result<fs::File> {
     OpenOptions::new().read(true).custom_flags(flags).open(path)
 }
 
-fn content_of(path: &Path, metadata: &Metadata) -> io::Result<(Option<Content>, Option<String>)> {
+pub fn content_of(
+    path: &Path,
+    metadata: &Metadata,
+) -> io::Result<(Option<Content>, Option<String>)> {
     if metadata.len() > LARGEST_FILE {
         return Ok((None, None));
     }
@@ -290,7 +303,7 @@ mod tests {
             let file = disk.read(&path(name));
             assert_eq!((file.kind, file.content), (kind, None), "{name}");
         }
-        assert_eq!(disk.failures, [""; 0]);
+        assert_eq!(disk.failures, []);
     }
 
     #[test]

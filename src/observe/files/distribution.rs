@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::configuration::option;
 use super::disk::Disk;
 use crate::formats::Origin;
-use crate::model::{Argument, Distribution, FileCopy, Kind, Program, Unit};
-use crate::rules::units::config_drift::values_of;
+use crate::model::{Argument, Distribution, Kind, Program, Unit};
+use crate::rules::units::config_drift::values_on_disk;
 
 const MICROK8S: &str = "/var/snap/microk8s";
 
@@ -36,9 +36,7 @@ pub fn identify(disk: &mut Disk, unit: Option<&str>) -> Distribution {
 /// What k3s or RKE2 reads from its config.yaml, as the options that stand for it.
 pub fn options_in_files(unit: &Unit) -> Vec<String> {
     let files = unit.configuration.as_ref().filter(|files| files.program == Program::Rancher);
-    let values = files
-        .and_then(|files| values_of(files, &FileCopy::all(files.files())).ok())
-        .unwrap_or_default();
+    let values = files.and_then(|files| values_on_disk(files).ok()).unwrap_or_default();
     let option = |(key, (value, _)): (String, (String, Origin))| {
         format!("--{key}={}", value.replace(['[', ']', ' ', '"'], ""))
     };

@@ -10,8 +10,9 @@ mod processes;
 mod runtime_setup;
 mod static_pods;
 mod units;
+mod unwatched;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,13 +20,16 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use self::disk::{Disk, Stamp};
+use super::hangs;
 use super::inotify::Interests;
-use super::systemd::Loaded;
+use super::systemd::{self, Loaded};
 use crate::config::Config;
 use crate::model::{
-    CertificateFile, History, Host, Kubelet, Manager, Manifest, PathState, PendingEdit,
+    CertificateFile, History, Host, Kind, Kubelet, Manager, Manifest, PathState, PendingEdit,
     RuntimeSetup, Sight, Sights, Snapshot, Source, StaticPods, Unit, Wants,
 };
+
+pub use crate::state::clock::boot_id;
 
 /// Rules cannot make a look cost more than this.
 const MOST_WANTED_PATHS: usize = 5000;
@@ -34,6 +38,7 @@ pub struct Request {
     pub config: Arc<Config>,
     /// The last that systemd said, even if it cannot be asked now.
     pub loaded: Option<Arc<Loaded>>,
+    /// Only its units and its static pod path.
     pub history: History,
     pub wants: Wants,
     /// The command line that an embedded kubelet logged.
@@ -44,6 +49,10 @@ pub struct Look {
     pub began_at: Timestamp,
     /// Something was in the middle of changing.
     pub in_flux: bool,
+    /// What shows that systemd has moved on from what it last said.
+    pub overtaken: Overtaken,
+    /// Unwatched units of which systemd has to say what files it has loaded.
+    pub touched_units: BTreeSet<String>,
     pub interests: Interests,
     sights: Sights,
     host: Host,
@@ -56,10 +65,31 @@ pub struct Look {
     paths: BTreeMap<PathBuf, PathState>,
     namespaces: BTreeMap<String, String>,
     pending_edits: Option<Vec<PendingEdit>>,
+    unread: Vec<PathBuf>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Overtaken {
+    pub reloaded_at: Option<Timestamp>,
+    /// Main processes that have gone.
+    pub ended: Vec<u32>,
+}
+
+impl Overtaken {
+    fn of(manager: Option<&Manager>, units: &[Unit]) -> Self {
+        let without_process = units.iter().filter(|unit| unit.watched && unit.process.is_none());
+        Self {
+            reloaded_at: manager.and_then(|manager| {
+                systemd::generated_at().filter(|&at| Some(at) > manager.loaded_at)
+            }),
+            ended: without_process.filter_map(|unit| unit.details()?.main_pid).collect(),
+        }
+    }
 }
 
 impl Look {
     pub fn apply_to(self, snapshot: &mut Snapshot) {
+        snapshot.sights.remove(&Source::Manifests);
         snapshot.sights.extend(self.sights);
         snapshot.host = self.host;
         snapshot.manager = self.manager;
@@ -71,6 +101,7 @@ impl Look {
         snapshot.paths = self.paths;
         snapshot.namespaces = self.namespaces;
         snapshot.pending_edits = self.pending_edits;
+        snapshot.unread = self.unread;
     }
 }
 
@@ -79,6 +110,7 @@ impl Look {
 pub struct Files {
     closed: HashSet<Stamp>,
     binaries: processes::Binaries,
+    unwatched: unwatched::Unwatched,
     manifests: Vec<Manifest>,
 }
 
@@ -91,8 +123,14 @@ impl Files {
         host.writers = census.writers;
 
         let manager = request.loaded.as_ref().map(|loaded| loaded.manager.clone());
-        let (mut units, pending_edits) =
-            units::look(disk, &mut self.binaries, request, manager.as_ref(), &host);
+        let (mut units, pending_edits) = units::look(
+            disk,
+            &mut self.binaries,
+            &mut self.unwatched,
+            request,
+            manager.as_ref(),
+            &host,
+        );
         let kubelet =
             kubelet::find(disk, request, manager.as_ref(), &units, &census.kubelets, &host);
         if let Some(kubelet) = &kubelet {
@@ -110,16 +148,27 @@ impl Files {
 
         self.manifests.clone_from(&static_pods.manifests);
         self.closed = std::mem::take(&mut disk.closed);
+        disk.failures
+            .extend(hangs::hanging().into_iter().map(|path| (path, hangs::WHY.to_owned())));
+        let unread = disk.failures.iter().map(|(path, _)| path.clone()).collect();
+        disk.failures.extend(too_large(&units));
         let seen = || Sight::Seen { at: began_at };
         let no_kubelet = || Sight::not_applicable("no kubelet is installed or running here");
-        let sights = Sights::from([
+        let mut sights = Sights::from([
             (Source::Files, failures(&disk.failures).unwrap_or_else(seen)),
             (Source::Processes, unreadable_processes(&units).unwrap_or_else(seen)),
             (Source::Kubelet, kubelet.as_ref().map_or_else(no_kubelet, |_| seen())),
         ]);
+        if static_pods.path.is_some() {
+            let doubts = failures(&static_pods::beyond_judging(&static_pods));
+            sights.insert(Source::Manifests, doubts.unwrap_or_else(seen));
+        }
         Look {
             began_at,
             in_flux: disk.in_flux,
+            touched_units: std::mem::take(&mut self.unwatched.touched),
+            overtaken: Overtaken::of(manager.as_ref(), &units),
+            unread,
             interests: std::mem::take(&mut disk.interests),
             sights,
             host,
@@ -164,19 +213,17 @@ fn host(disk: &mut Disk) -> Host {
     }
 }
 
-/// As systemd writes it: without dashes.
-pub fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id")
-        .unwrap_or_default()
-        .trim()
-        .replace('-', "")
+fn too_large(units: &[Unit]) -> impl Iterator<Item = (PathBuf, String)> {
+    let files = units.iter().filter(|unit| unit.watched).flat_map(Unit::all_files);
+    let unread = files.filter(|file| file.kind == Kind::File && file.content.is_none());
+    unread.map(|file| (file.path.clone(), disk::TOO_LARGE.to_owned()))
 }
 
-fn failures(failures: &[String]) -> Option<Sight> {
-    let first = failures.first()?;
-    let others = failures.iter().collect::<HashSet<_>>().len() - 1;
+fn failures(failures: &[(PathBuf, String)]) -> Option<Sight> {
+    let (path, why) = failures.first()?;
+    let others = failures.iter().map(|(path, _)| path).collect::<HashSet<_>>().len() - 1;
     let more = if others > 0 { format!(", and {others} more") } else { String::new() };
-    Some(Sight::blind(format!("{first}{more}{}", super::root_hint())))
+    Some(Sight::blind(format!("{}: {why}{more}{}", path.display(), super::root_hint())))
 }
 
 fn unreadable_processes(units: &[Unit]) -> Option<Sight> {

@@ -23,6 +23,11 @@ const NEEDED_KEYS: [(&str, &str); 5] = [
     (".automount", "Where"),
 ];
 
+pub fn is_systemds_own(directory: &Path) -> bool {
+    let name = directory.file_name().unwrap_or_default().to_string_lossy();
+    ITS_OWN.iter().any(|own| name.starts_with(own))
+}
+
 pub fn look(
     disk: &mut Disk,
     manager: &Manager,
@@ -40,17 +45,12 @@ pub fn look(
             .filter_map(|own| changed_at(&own))
             .max()
     };
-    let is_its_own = |directory: &&PathBuf| {
-        ITS_OWN.iter().any(|name| {
-            directory.file_name().is_some_and(|own| own.to_string_lossy().starts_with(name))
-        })
-    };
 
     let mut edited = BTreeMap::<String, Timestamp>::new();
     for path in manager
         .unit_path
         .iter()
-        .filter(|directory| !is_its_own(directory))
+        .filter(|directory| !is_systemds_own(directory))
         .flat_map(|directory| entries(directory))
     {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -7,10 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::disk::{self, Stamp};
 use crate::model::{File, Kind, Process, ReplacedBinary, Writer};
+use crate::observe::hangs;
+use crate::state::clock;
 
 /// Programs that change a node, by the name that the kernel gives them (15 bytes at most).
 const WRITERS: [&str; 13] = [
@@ -42,6 +43,13 @@ fn text(pid: impl std::fmt::Display, name: &str) -> Option<String> {
         .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// With one read, because every look makes it of every process.
+fn name_of(pid: u32) -> io::Result<String> {
+    let mut name = [0; 16];
+    let length = fs::File::open(format!("/proc/{pid}/comm"))?.read(&mut name)?;
+    Ok(String::from_utf8_lossy(&name[..length]).into_owned())
+}
+
 fn status_field<'a>(status: &'a str, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or("").split_whitespace()
 }
@@ -59,7 +67,7 @@ pub fn census() -> Census {
     let own_depth = depth(&text("self", "status").unwrap_or_default());
     let mut census = Census::default();
     for pid in pids() {
-        let name = text(pid, "comm").unwrap_or_default();
+        let name = name_of(pid).unwrap_or_default();
         let name = name.trim_end();
         let is_kubelet = matches!(name, "kubelet" | "hyperkube");
         if !is_kubelet && !WRITERS.contains(&name) && !name.starts_with("python") {
@@ -93,8 +101,12 @@ fn service_of(pid: u32) -> Option<String> {
     own.find_map(|line| line.split('/').find(|part| part.ends_with(".service"))).map(str::to_owned)
 }
 
-/// `None` once it has gone.
+/// `None` once it has gone. The memory of one that is stuck in the kernel may not be readable.
 pub fn read(pid: u32) -> Option<Process> {
+    hangs::guard(Path::new(&format!("/proc/{pid}")), || Ok(describe(pid))).ok()?
+}
+
+fn describe(pid: u32) -> Option<Process> {
     let words =
         |name| Some(text(pid, name)?.split_terminator('\0').map(str::to_owned).collect::<Vec<_>>());
     let stat = text(pid, "stat")?;
@@ -102,11 +114,10 @@ pub fn read(pid: u32) -> Option<Process> {
     let since_boot = SignedDuration::from_millis(
         (ticks * 1000 / rustix::param::clock_ticks_per_second()).try_into().ok()?,
     );
-    let uptime = clock_gettime(ClockId::Boottime);
-    let uptime = SignedDuration::new(uptime.tv_sec, uptime.tv_nsec.try_into().ok()?);
+
     Some(Process {
         pid,
-        started_at: Timestamp::now() - uptime + since_boot,
+        started_at: Timestamp::now() - clock::uptime() + since_boot,
         arguments: words("cmdline").filter(|words| !words.is_empty())?,
         environment: words("environ"),
         executable: fs::read_link(format!("/proc/{pid}/exe")).ok(),

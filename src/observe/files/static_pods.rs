@@ -11,6 +11,7 @@ use crate::formats::manifest::{self, Verdict};
 use crate::model::{
     Distribution, Evidence, File, Kind, Kubelet, Manifest, PodName, Setting, StaticPods,
 };
+use crate::observe::hangs;
 use crate::observe::inotify::Interest;
 
 const USUAL_PLACES: [&str; 3] =
@@ -52,7 +53,10 @@ pub fn look(
     };
     let files = files.iter().map(|path| disk.read(path));
     pods.manifests = files.filter_map(|file| judge(file, before)).collect();
-    if kubelet.is_some() && pods.manifests.is_empty() {
+    if kubelet.is_some()
+        && pods.manifests.is_empty()
+        && !path.as_ref().is_some_and(File::is_undecided)
+    {
         pods.elsewhere = search(disk, path.as_ref().map(|path| path.path.as_path()), remembered);
     }
     if kubelet.is_some_and(|kubelet| kubelet.distribution == Distribution::Kubeadm) {
@@ -60,6 +64,16 @@ pub fn look(
     }
     pods.path = path;
     pods
+}
+
+/// The manifests of which only kubelet can tell whether they are valid, and why.
+pub fn beyond_judging(pods: &StaticPods) -> Vec<(PathBuf, String)> {
+    let read = pods.manifests.iter().filter(|manifest| !manifest.file.is_undecided());
+    let doubted = read.filter_map(|manifest| match &*manifest.verdict {
+        Verdict::CannotTell(why) => Some((manifest.file.path.clone(), why.clone())),
+        _ => None,
+    });
+    doubted.filter(|(path, _)| Manifest::is_named_like_one(path)).collect()
 }
 
 fn configured(path: &Path) -> Setting {
@@ -86,9 +100,7 @@ fn judge(file: File, before: &[Manifest]) -> Option<Manifest> {
             Arc::clone(&known.verdict)
         }
         (_, Some(content), _) => Arc::new(manifest::read(content.bytes())),
-        (Kind::File, None, _) => {
-            Arc::new(Verdict::CannotTell("it is larger than 1 MiB".to_owned()))
-        }
+        (Kind::File, None, _) => Arc::new(Verdict::CannotTell(disk::TOO_LARGE.to_owned())),
         (Kind::Unreadable(why), None, _) => Arc::new(Verdict::CannotTell(why.clone())),
         _ => return None,
     };
@@ -119,7 +131,8 @@ fn search(
     remembered: Option<PathBuf>,
 ) -> BTreeMap<PathBuf, Vec<PodName>> {
     let entries = |directory: &Path| {
-        let entries = directory.read_dir().into_iter().flatten().flatten().take(SEARCH_BUDGET);
+        let entries = hangs::guard(directory, || directory.read_dir());
+        let entries = entries.into_iter().flatten().flatten().take(SEARCH_BUDGET);
         entries.map(|entry| entry.path()).filter(|path| !is_hidden(path)).collect::<BTreeSet<_>>()
     };
     let mut places: Vec<PathBuf> =
@@ -130,14 +143,17 @@ fn search(
     // /etc and the like hold too much that is none of kubelet's business.
     let parent = path.and_then(Path::parent).filter(|parent| parent.components().count() > 2);
     places.extend(parent.map(Path::to_owned));
-    places.extend(path.into_iter().chain(parent).flat_map(entries).filter(|path| path.is_dir()));
+    places
+        .extend(path.into_iter().chain(parent).flat_map(entries).filter(|path| is_directory(path)));
 
     let (mut found, mut searched, mut budget) = (BTreeMap::new(), BTreeSet::new(), SEARCH_BUDGET);
     for place in places {
-        if !searched.insert(place.canonicalize().unwrap_or_else(|_| place.clone())) {
+        let real = hangs::guard(&place, || place.canonicalize());
+        if !real.is_ok_and(|real| searched.insert(real)) {
             continue;
         }
-        let files = if place.is_dir() { entries(&place) } else { BTreeSet::from([place.clone()]) };
+        let files =
+            if is_directory(&place) { entries(&place) } else { BTreeSet::from([place.clone()]) };
         let files: Vec<_> = files.into_iter().take(budget).collect();
         budget -= files.len();
         let pods: Vec<_> = files.iter().filter_map(|file| Some((file, pod_in(file)?))).collect();
@@ -151,14 +167,19 @@ fn search(
     found
 }
 
+fn is_directory(path: &Path) -> bool {
+    hangs::guard(path, || path.metadata()).is_ok_and(|metadata| metadata.is_dir())
+}
+
 fn pod_in(path: &Path) -> Option<PodName> {
-    let extension = path.extension()?.to_str()?;
-    let is_small_file =
-        path.metadata().is_ok_and(|file| file.is_file() && file.len() <= disk::LARGEST_FILE);
-    if !is_small_file || !matches!(extension, "yaml" | "yml" | "json" | "manifest") {
+    if !Manifest::is_named_like_one(path) {
         return None;
     }
-    match manifest::read(&std::fs::read(path).ok()?) {
+    let content = hangs::guard(path, || {
+        let metadata = path.metadata()?;
+        Ok(if metadata.is_file() { disk::content_of(path, &metadata)?.0 } else { None })
+    });
+    match manifest::read(content.ok()??.bytes()) {
         Verdict::Pod(pod) => Some(PodName::of(&pod)),
         _ => None,
     }

@@ -1,10 +1,11 @@
 //! Gathers each unit's files and process.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::disk::Disk;
 use super::processes::{self, Binaries};
+use super::unwatched::Unwatched;
 use super::{Request, configuration, pending_edits};
 use crate::formats::unit::Context;
 use crate::model::{
@@ -29,6 +30,7 @@ const EXECUTABLE_PATH: [&str; 6] =
 pub fn look(
     disk: &mut Disk,
     binaries: &mut Binaries,
+    unwatched: &mut Unwatched,
     request: &Request,
     manager: Option<&Manager>,
     host: &Host,
@@ -52,11 +54,14 @@ pub fn look(
 
     let loaded = request.loaded.iter().flat_map(|loaded| &loaded.units);
     let mut all: BTreeMap<&str, Option<&LoadedUnit>> =
-        loaded.map(|unit| (unit.name.as_str(), Some(unit))).collect();
-    for name in directories.services().filter(|name| request.config.units.watches(name)) {
-        all.entry(name).or_default();
+        loaded.map(|unit| (unit.name.as_str(), Some(&**unit))).collect();
+    for name in directories.services() {
+        if !all.contains_key(name) && request.config.units.watches(name) {
+            all.insert(name, None);
+        }
     }
 
+    manager.inspect(|manager| unwatched.begin(disk, manager, all.len()));
     let mut units = Vec::new();
     for (name, loaded) in all {
         let aliases = loaded.map_or(&[][..], |loaded| &loaded.aliases);
@@ -66,7 +71,7 @@ pub fn look(
         }
         let watched = request.config.units.watches(name);
         if watched
-            || loaded.is_some_and(|loaded| may_have_changed(disk, loaded, &location, manager))
+            || loaded.is_some_and(|loaded| unwatched.may_have_changed(disk, loaded, &location))
         {
             let context = Context { unit_name: name.to_owned(), ..context.clone() };
             let mut unit = read(disk, context, watched, loaded, location);
@@ -82,26 +87,6 @@ pub fn look(
 
 fn paths_of(location: &UnitLocation) -> impl Iterator<Item = &PathBuf> {
     location.fragment.iter().chain(&location.drop_ins)
-}
-
-/// Spares reading, and asking systemd about, the many services that nobody has touched.
-fn may_have_changed(
-    disk: &mut Disk,
-    loaded: &LoadedUnit,
-    location: &UnitLocation,
-    manager: Option<&Manager>,
-) -> bool {
-    let loaded_at = manager.and_then(|manager| manager.loaded_at);
-    let mut changed = paths_of(location).collect::<BTreeSet<_>>() != loaded.files.iter().collect();
-    for path in paths_of(location) {
-        disk.watch(path, Interest::Content);
-        changed |= disk.stat(path).changed_at > loaded_at;
-    }
-    changed
-        && loaded
-            .files
-            .first()
-            .is_some_and(|fragment| !fragment.starts_with("/run/systemd/transient"))
 }
 
 fn read(
@@ -134,6 +119,7 @@ fn read(
         process: None,
         configuration: None,
         replaced_binary: None,
+        definition: Default::default(),
     }
 }
 
@@ -144,7 +130,7 @@ fn add_what_it_runs(
     manager: Option<&Manager>,
 ) {
     let (definition, on_disk, loaded) =
-        (unit.on_disk(), unit.inputs_on_disk(), unit.loaded_inputs());
+        (unit.on_disk().clone(), unit.inputs_on_disk(), unit.loaded_inputs());
     let named = loaded.iter().chain([&on_disk]).flat_map(|inputs| &inputs.environment_files);
     for file in named.filter(|file| file.known) {
         unit.environment_files

@@ -1,83 +1,107 @@
 //! Turns journal entries into counts and facts.
-//!
-//! Any process can set any field that does not start with `_`, so who is speaking is decided
-//! by `_PID`, `_TRANSPORT` and `_SYSTEMD_UNIT` alone.
 
 use std::collections::BTreeSet;
+use std::io;
 
 use jiff::Timestamp;
 
-use super::Batch;
-use super::library::{Journal, Library};
+use super::library::Journal;
+use super::meanings::Meanings;
+use super::own_rules::Counter;
+use super::sender::Sender;
+use super::{Batch, Tally};
 use crate::config::Units;
-use crate::formats::container_log;
-use crate::formats::messages::{self, Message};
+use crate::formats::patterns::Stream;
+use crate::formats::{container_log, messages};
 use crate::model::{LogEvent, LogFact};
 
 const RESTART_SCHEDULED: &[u8] = b"5eb03494b6584870a536b337290809b3";
+const DROP_NOTICE: &[u8] = b"Suppressed ";
 /// How far back a unit's last words are looked for. A usage text is some 200 lines long.
 const LAST_LINES: usize = 400;
 
 pub struct Collector {
-    units: Units,
-    boot_id: String,
+    pub own_rules: Counter,
+    watched: Watched,
+    meanings: Meanings,
+    tally: Tally,
     batch: Batch,
     /// Units whose last words are still to be fetched.
     failed: BTreeSet<String>,
+    /// The message at hand, which libsystemd keeps only until another field is read.
+    line: Vec<u8>,
+}
+
+/// Remembers its last answer, because a flood comes from one unit.
+struct Watched {
+    units: Units,
+    last: (String, bool),
+}
+
+impl Watched {
+    fn has(&mut self, unit: &str) -> bool {
+        if self.last.0 != unit {
+            self.last = (unit.to_owned(), self.units.watches(unit));
+        }
+        self.last.1
+    }
 }
 
 impl Collector {
-    pub fn new(units: Units) -> Self {
+    pub fn new(units: Units, own_rules: Counter) -> Self {
         Self {
-            units,
-            boot_id: crate::observe::files::boot_id(),
+            own_rules,
+            watched: Watched { units, last: Default::default() },
+            meanings: Meanings::default(),
+            tally: Tally::default(),
             batch: Batch::default(),
             failed: BTreeSet::new(),
+            line: Vec::new(),
         }
     }
 
-    /// Reads the current entry. An ordinary one costs a single field.
+    /// Reads the current entry. An ordinary one costs a single field, and is not copied.
     pub fn read(&mut self, journal: &mut Journal<'_>) {
         self.batch.entries += 1;
-        let Some(bytes) = journal.field(c"MESSAGE") else { return };
-        let text = String::from_utf8_lossy(bytes);
-        if let Some(message) = messages::recognise(&text) {
-            let text = text.into_owned();
-            self.said(journal, message, &text);
-        } else if let Some(rest) = text.strip_prefix("Suppressed ") {
-            let dropped = rest.split(' ').next().and_then(|number| number.parse::<u64>().ok());
-            if journal.field(c"_TRANSPORT") == Some(b"driver") {
-                self.batch.drop_notices += 1;
-                self.batch.dropped += dropped.unwrap_or(0);
-            }
-        } else if names_a_service(&text) {
-            let text = text.into_owned();
-            self.managed(journal, &text);
+        let Some(message) = journal.field(c"MESSAGE") else { return };
+        let (may_be_known, may_be_own) =
+            (messages::may_matter(message), self.own_rules.may_match(message));
+        let may_be_systemds = message.starts_with(DROP_NOTICE) || names_a_service(message);
+        if !(may_be_known || may_be_own || may_be_systemds) {
+            return;
         }
+        let mut line = std::mem::take(&mut self.line);
+        message.clone_into(&mut line);
+        let sender = &mut Sender::new(journal);
+        if may_be_own {
+            self.own_rules.count(sender, &line, None);
+        }
+        if may_be_known {
+            self.said(sender, &line);
+        }
+        if may_be_systemds {
+            self.noted_by_systemd(sender, &String::from_utf8_lossy(&line));
+        }
+        self.line = line;
     }
 
-    /// The entry's time, unless it is from an earlier boot.
-    fn time_in_this_boot(&self, journal: &mut Journal<'_>) -> Option<Timestamp> {
-        (journal.field(c"_BOOT_ID")? == self.boot_id.as_bytes()).then(|| journal.time()).flatten()
-    }
-
-    fn said(&mut self, journal: &mut Journal<'_>, message: Message, text: &str) -> Option<()> {
-        let unit = journal.text(c"_SYSTEMD_UNIT").filter(|unit| self.units.watches(unit))?;
-        if is_from_container(journal) {
-            return None;
-        }
-        let at = self.time_in_this_boot(journal)?;
-        self.batch.note(&unit, message, at, |event| LogFact::from_journal(&unit, event, at, text));
+    fn said(&mut self, sender: &mut Sender<'_, '_>, line: &[u8]) -> Option<()> {
+        let event = self.meanings.of(line)?;
+        let at = time_in_this_boot(sender.journal)?;
+        let unit = sender.unit().filter(|unit| self.watched.has(unit))?;
+        self.tally.note(unit, event, at, line);
         Some(())
     }
 
-    fn managed(&mut self, journal: &mut Journal<'_>, text: &str) -> Option<()> {
-        if journal.field(c"_PID")? != b"1" {
-            return None;
+    fn noted_by_systemd(&mut self, sender: &mut Sender<'_, '_>, text: &str) -> Option<()> {
+        if sender.is_journald() {
+            self.batch.drop_notices += 1;
+            self.batch.dropped += text.split(' ').nth(1)?.parse::<u64>().ok()?;
+            return Some(());
         }
-        let unit = journal.text(c"UNIT").filter(|unit| self.units.watches(unit))?;
-        let at = self.time_in_this_boot(journal)?;
-        if journal.field(c"MESSAGE_ID") == Some(RESTART_SCHEDULED) {
+        let unit = sender.managed_unit().filter(|unit| self.watched.has(unit))?.to_owned();
+        let at = time_in_this_boot(sender.journal)?;
+        if sender.journal.field(c"MESSAGE_ID") == Some(RESTART_SCHEDULED) {
             self.batch.logs.add(LogFact::from_journal(&unit, LogEvent::Restarted, at, text));
         } else if !text.contains("Failed with result") {
             return None;
@@ -86,54 +110,53 @@ impl Collector {
         Some(())
     }
 
-    pub fn has_news(&self) -> bool {
-        self.batch.entries > 0
+    /// How many the next batch has so far.
+    pub fn entries(&self) -> u64 {
+        self.batch.entries
     }
 
-    pub fn take(&mut self, library: &Library) -> Batch {
+    pub fn take<'l>(&mut self, open: impl Fn() -> io::Result<Journal<'l>>) -> Batch {
+        std::mem::take(&mut self.tally).add_to(&mut self.batch, None);
         for unit in std::mem::take(&mut self.failed) {
-            if let Some(fact) = self.last_words(library, &unit) {
+            if let Some(fact) = open().ok().and_then(|mut journal| last_words(&mut journal, &unit))
+            {
                 self.batch.logs.add(fact);
             }
         }
-        std::mem::take(&mut self.batch)
+        Batch { matches: Some(self.own_rules.take()), ..std::mem::take(&mut self.batch) }
     }
+}
 
-    /// The line that says why, among those of the unit's last run that failed.
-    fn last_words(&self, library: &Library, unit: &str) -> Option<LogFact> {
-        let journal = &mut Journal::open(library).ok()?;
-        journal.include(&[&format!("_SYSTEMD_UNIT={unit}")]).ok()?;
-        journal.include(&["_PID=1", &format!("UNIT={unit}")]).ok()?;
-        journal.seek_end().ok()?;
-        let (mut lines, mut failed_at) = (Vec::new(), None);
-        for _ in 0..LAST_LINES {
-            let Some(at) = journal.back().ok()?.then(|| self.time_in_this_boot(journal)).flatten()
-            else {
+/// The entry's time, unless it is from an earlier boot.
+fn time_in_this_boot(journal: &mut Journal<'_>) -> Option<Timestamp> {
+    journal.uptime().and_then(|_| journal.time())
+}
+
+/// The line that says why, among those of the unit's last run that failed.
+fn last_words(journal: &mut Journal<'_>, unit: &str) -> Option<LogFact> {
+    journal.include_stream(&Stream::Unit(unit.to_owned())).ok()?;
+    journal.seek_end().ok()?;
+    let (mut lines, mut failed_at) = (Vec::new(), None);
+    for _ in 0..LAST_LINES {
+        let Some(at) = journal.back().ok()?.then(|| journal.time()).flatten() else { break };
+        let text = journal.text(c"MESSAGE").unwrap_or_default();
+        let mut sender = Sender::new(journal);
+        if sender.managed_unit().is_none() {
+            lines.extend((failed_at.is_some() && sender.unit().is_some()).then_some(text));
+        } else if text.contains("Failed with result") {
+            if failed_at.is_some() {
                 break;
-            };
-            let text = journal.text(c"MESSAGE").unwrap_or_default();
-            if journal.field(c"_PID") != Some(b"1") {
-                lines.extend((failed_at.is_some() && !is_from_container(journal)).then_some(text));
-            } else if text.contains("Failed with result") {
-                if failed_at.is_some() {
-                    break;
-                }
-                failed_at = Some(at);
             }
+            failed_at = Some(at);
         }
-        lines.reverse();
-        let cause =
-            container_log::cause(lines.join("\n").as_bytes()).filter(|cause| cause.is_error)?;
-        Some(LogFact::from_journal(unit, LogEvent::LastWords, failed_at?, &cause.text))
     }
+    lines.reverse();
+    let cause = container_log::cause(lines.join("\n").as_bytes()).filter(|cause| cause.is_error)?;
+    Some(LogFact::from_journal(unit, LogEvent::LastWords, failed_at?, &cause.text))
 }
 
 /// PID 1 starts what it says of a unit with the unit's name.
-fn names_a_service(text: &str) -> bool {
-    text.split_once(' ').is_some_and(|(first, _)| first.ends_with(".service:"))
-}
-
-/// Docker and CRI-O can pass their containers' output to the journal as their own.
-fn is_from_container(journal: &mut Journal<'_>) -> bool {
-    journal.field(c"_TRANSPORT") == Some(b"journal") && journal.field(c"CONTAINER_ID").is_some()
+fn names_a_service(line: &[u8]) -> bool {
+    let first = line.iter().position(|&byte| byte == b' ');
+    first.is_some_and(|end| line[..end].ends_with(b".service:"))
 }

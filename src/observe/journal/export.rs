@@ -17,8 +17,18 @@ use super::library::{Journal, Library};
 pub const COMMAND: &str = "export-journal";
 /// libsystemd cannot read a stream, so a file in an archive is held in memory. journald rotates at this size.
 const LARGEST_HELD: u64 = 128 << 20;
-const FIELDS: [&CStr; 5] =
-    [c"_HOSTNAME", c"SYSLOG_IDENTIFIER", c"_COMM", c"CONTAINER_ID", c"MESSAGE"];
+const FIELDS: [&CStr; 10] = [
+    c"_HOSTNAME",
+    c"_BOOT_ID",
+    c"_TRANSPORT",
+    c"_PID",
+    c"_SYSTEMD_UNIT",
+    c"UNIT",
+    c"SYSLOG_IDENTIFIER",
+    c"_COMM",
+    c"CONTAINER_ID",
+    c"MESSAGE",
+];
 
 /// The child's side: prints what analysis needs of each entry, in journalctl's export format.
 pub fn run() -> anyhow::Result<()> {

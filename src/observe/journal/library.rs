@@ -5,11 +5,13 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use anyhow::Context;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 type Handle = *mut c_void;
 
@@ -44,7 +46,9 @@ macro_rules! functions {
 functions! {
     open(*mut Handle, c_int) -> c_int;
     open_files_fd(*mut Handle, *const c_int, c_uint, c_int) -> c_int;
+    open_files(*mut Handle, *const *const c_char, c_int) -> c_int;
     close(Handle);
+    flush_matches(Handle);
     add_match(Handle, *const c_void, usize) -> c_int;
     add_disjunction(Handle) -> c_int;
     seek_tail(Handle) -> c_int;
@@ -56,6 +60,7 @@ functions! {
     previous(Handle) -> c_int;
     get_data(Handle, *const c_char, *mut *const c_void, *mut usize) -> c_int;
     get_realtime_usec(Handle, *mut u64) -> c_int;
+    get_monotonic_usec(Handle, *mut u64, *mut u128) -> c_int;
     get_fd(Handle) -> c_int;
     wait(Handle, u64) -> c_int;
 }
@@ -83,6 +88,15 @@ impl<'a> Journal<'a> {
         Ok(Self { library, handle })
     }
 
+    pub fn open_files(library: &'a Library, paths: &[&Path]) -> io::Result<Self> {
+        let paths = paths.iter().map(|path| CString::new(path.as_os_str().as_bytes()));
+        let paths = paths.collect::<Result<Vec<_>, _>>()?;
+        let list: Vec<_> = paths.iter().map(|path| path.as_ptr()).chain([null()]).collect();
+        let mut handle = null_mut();
+        checked(unsafe { (library.open_files)(&raw mut handle, list.as_ptr(), 0) })?;
+        Ok(Self { library, handle })
+    }
+
     /// One journal file, of any machine. `file` has to stay open.
     pub fn open_descriptor(library: &'a Library, file: &impl AsRawFd) -> io::Result<Self> {
         let (mut handle, descriptor) = (null_mut(), file.as_raw_fd());
@@ -103,6 +117,10 @@ impl<'a> Journal<'a> {
             })?;
         }
         checked(unsafe { (self.library.add_disjunction)(self.handle) }).map(drop)
+    }
+
+    pub fn show_all(&mut self) {
+        unsafe { (self.library.flush_matches)(self.handle) }
     }
 
     pub fn seek_end(&mut self) -> io::Result<()> {
@@ -161,6 +179,16 @@ impl<'a> Journal<'a> {
         let mut micros = 0;
         checked(unsafe { (self.library.get_realtime_usec)(self.handle, &raw mut micros) }).ok()?;
         Timestamp::from_microsecond(micros.try_into().ok()?).ok()
+    }
+
+    /// The id of the entry's boot, and how long after that it came.
+    pub fn boot_and_uptime(&mut self) -> Option<(u128, SignedDuration)> {
+        let (mut micros, mut boot) = (0, 0);
+        checked(unsafe {
+            (self.library.get_monotonic_usec)(self.handle, &raw mut micros, &raw mut boot)
+        })
+        .ok()?;
+        Some((u128::from_be(boot), SignedDuration::from_micros(micros.try_into().ok()?)))
     }
 
     /// Also takes note of rotation, and lets go of deleted files. False if nothing happened.

@@ -4,62 +4,103 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
 use jiff::{SignedDuration, Timestamp};
 
 use super::entry::Collector;
+use super::files::Selection;
 use super::library::{Journal, Library};
-use super::{Answer, HEARTBEAT, Order, Start};
-use crate::model::Logs;
+use super::own_rules::{Counter, LOOK_BACK};
+use super::{Batch, Failure, HEARTBEAT, Order, Start, booted_at, cursor};
+use crate::formats::patterns::Stream;
+use crate::model::{Logs, Position};
+use crate::observe::footprint;
 
 /// A single look reads back this many entries of the watched units, at most.
 const RECENT_ENTRIES: usize = 3000;
 /// Catching up on more than this would only keep present news waiting.
 const LONGEST_BACKLOG: SignedDuration = SignedDuration::from_hours(1);
+/// The same for the operator's rules, in entries of a rule's own stream.
+const LONGEST_GAP: usize = 500_000;
 const BATCH_EVERY: Duration = Duration::from_millis(100);
+/// Each batch makes the daemon run its rules, so one of this many entries waits for more.
+const FLOOD: u64 = 1000;
+const BATCH_IN_FLOOD_EVERY: Duration = Duration::from_secs(1);
 /// libsystemd keeps what it has read mapped. After this many entries, a pause sheds it.
 const SHED_AFTER: u64 = 2000;
 const PAUSE: Duration = Duration::from_secs(2);
+/// Some journals never pause.
+const SHED_AT_THE_LATEST: Duration = Duration::from_secs(60);
 
-/// Carries out an order, and writes one answer a line.
-pub fn run(order: &str) -> anyhow::Result<()> {
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::damage(format!("cannot read the journal: {error}"))
+    }
+}
+
+/// Carries out the order on its standard input, and writes one answer a line.
+pub fn run() -> anyhow::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     // Started through /proc/self/exe, it would show in `top` as "exe".
     let _ = std::fs::write("/proc/self/comm", "nodemend");
-    let order: Order = serde_json::from_str(order)?;
-    match read(order) {
-        Err(error) => send(&Err(format!("{error:#}"))),
-        done => done,
-    }
+    let order = serde_json::from_reader(io::stdin().lock())?;
+    let outcome =
+        Library::load().map_err(Failure::unavailable).and_then(|library| read(&library, order));
+    Ok(outcome.or_else(|failure| send(&Err(failure)))?)
 }
 
-fn send(answer: &Answer) -> anyhow::Result<()> {
+fn send(answer: &Result<Batch, Failure>) -> io::Result<()> {
     let mut line = serde_json::to_vec(answer)?;
     line.push(b'\n');
-    Ok(io::stdout().write_all(&line)?)
+    io::stdout().write_all(&line)
 }
 
-fn read(order: Order) -> anyhow::Result<()> {
-    let library = Library::load()?;
-    let mut journal = Journal::open(&library).context("cannot open the journal")?;
+struct Reading<'l> {
+    library: &'l Library,
+    files: Selection,
+    collector: Collector,
+    is_trial: bool,
+}
+
+fn read(library: &Library, order: Order) -> Result<(), Failure> {
+    let (files, is_trial) = (Selection::of(&order), order.trial.is_some());
+    let collector = Collector::new(order.units, Counter::new(&order.rules, order.matches));
+    let mut reading = Reading { library, files, collector, is_trial };
+    let mut journal = reading.open()?;
     journal.seek_end()?;
     // libsystemd passes over files that it may not read, and shows an empty journal.
     if !journal.back()? {
-        bail!("no entry of the system journal can be read{}", crate::observe::root_hint());
+        let hint = crate::observe::root_hint();
+        return Err(Failure::unavailable(format!(
+            "no entry of the system journal can be read{hint}"
+        )));
     }
-    let mut collector = Collector::new(order.units);
+    let (own, end) = (&mut reading.collector.own_rules, end_of_this_boot(&mut journal)?);
     match order.start {
-        Start::Recent(units) => {
-            read_recent(&mut journal, &mut collector, &units)?;
-            send(&Ok(collector.take(&library)))
-        }
-        mut start => {
-            drop(journal);
-            loop {
-                start = follow(&library, &mut collector, &start)?;
-            }
-        }
+        Start::End => {}
+        Start::Recent(_) => own.catch_up(&mut journal, end, LOOK_BACK)?,
+        Start::After(_) | Start::Lately => own.catch_up(&mut journal, end, LONGEST_GAP)?,
     }
+    own.pass(end);
+    if let Start::Recent(units) = &order.start {
+        // Going backwards would count what has come since in the wrong order.
+        own.stop();
+        read_recent(&mut journal, &mut reading.collector, units)?;
+        return reading.report(None);
+    }
+    drop(journal);
+    let mut start = Some(order.start);
+    while let Some(from) = start {
+        start = reading.follow(from)?;
+    }
+    Ok(())
+}
+
+fn end_of_this_boot(journal: &mut Journal<'_>) -> io::Result<Position> {
+    journal.include_this_boot(&[])?;
+    journal.seek_end()?;
+    let cursor = journal.back()?.then(|| journal.cursor()).flatten();
+    journal.show_all();
+    Ok(cursor.and_then(|cursor| cursor::position(&cursor)).unwrap_or_default())
 }
 
 fn read_recent(
@@ -68,8 +109,7 @@ fn read_recent(
     units: &[String],
 ) -> io::Result<()> {
     for unit in units {
-        journal.include(&[&format!("_SYSTEMD_UNIT={unit}")])?;
-        journal.include(&["_PID=1", &format!("UNIT={unit}")])?;
+        journal.include_stream(&Stream::Unit(unit.clone()))?;
     }
     journal.seek_end()?;
     let oldest = Timestamp::now() - Logs::LIFETIME;
@@ -82,65 +122,94 @@ fn read_recent(
     Ok(())
 }
 
-/// A cursor holds its entry's time, which finds the place even when the entry has been vacuumed.
-fn time_in(cursor: &str) -> Option<Timestamp> {
-    let micros = cursor.split(';').find_map(|part| part.strip_prefix("t="))?;
-    Timestamp::from_microsecond(i64::from_str_radix(micros, 16).ok()?).ok()
-}
-
-fn seek(journal: &mut Journal<'_>, start: &Start) -> io::Result<()> {
+/// Moves to just before the first entry to read. Returns the cursor of that place, if it has one.
+fn seek(journal: &mut Journal<'_>, start: &Start) -> io::Result<Option<String>> {
     let now = Timestamp::now();
     match start {
         Start::After(cursor) => {
-            match time_in(cursor).filter(|&time| now.duration_since(time) < LONGEST_BACKLOG) {
-                Some(_) if journal.resume(cursor).unwrap_or(false) => Ok(()),
-                Some(time) => journal.seek_time(time.min(now) + SignedDuration::from_micros(1)),
-                None => journal.seek_time(now - Logs::LIFETIME),
+            // Within a boot, the age of an entry does not depend on how the clock was set.
+            let written =
+                cursor::position(cursor).and_then(|at| booted_at().checked_add(at.uptime).ok());
+            let is_recent =
+                |&time: &Timestamp| now.duration_since(written.unwrap_or(time)) < LONGEST_BACKLOG;
+            match cursor::time(cursor).filter(is_recent) {
+                Some(_) if journal.resume(cursor).unwrap_or(false) => {}
+                Some(time) => journal.seek_time(time.min(now) + SignedDuration::from_micros(1))?,
+                None => journal.seek_time(now - Logs::LIFETIME)?,
             }
         }
-        Start::End => journal.seek_end().and_then(|()| journal.back()).map(drop),
-        Start::Lately | Start::Recent(_) => journal.seek_time(now - Logs::LIFETIME),
+        Start::End => {
+            journal.seek_end()?;
+            return Ok(journal.back()?.then(|| journal.cursor()).flatten());
+        }
+        Start::Lately | Start::Recent(_) => journal.seek_time(now - Logs::LIFETIME)?,
     }
+    Ok(None)
 }
 
-/// Follows the journal until it is time to open it afresh, and returns where to go on.
-fn follow(library: &Library, collector: &mut Collector, start: &Start) -> anyhow::Result<Start> {
-    let journal = &mut Journal::open(library).context("cannot open the journal")?;
-    // Without inotify, the journal is opened afresh after each pause.
-    let is_watched = journal.watch().is_ok();
-    seek(journal, start)?;
-    let (mut read, mut cursor, mut is_first) = (0u64, None, true);
-    loop {
-        let began = Instant::now();
-        let mut caught_up = true;
-        while journal.forward().context("cannot read the journal")? {
-            collector.read(journal);
-            read += 1;
-            if read % 1024 == 0 && began.elapsed() > BATCH_EVERY {
-                caught_up = false;
-                break;
+impl<'l> Reading<'l> {
+    fn open(&self) -> Result<Journal<'l>, Failure> {
+        let opened = self.files.open(self.library);
+        opened.map_err(|error| Failure::unavailable(format!("cannot open the journal: {error}")))
+    }
+
+    fn report(&mut self, cursor: Option<String>) -> Result<(), Failure> {
+        if let Some(position) = cursor.as_deref().and_then(cursor::position) {
+            self.collector.own_rules.pass(position);
+        }
+        let batch = self.collector.take(|| self.files.open(self.library));
+        let passed_over = Some(self.files.passed_over.clone());
+        send(&Ok(Batch { cursor, passed_over, ..batch })).map_err(Failure::unavailable)
+    }
+
+    /// Follows the journal until it is time to open it afresh, and returns where to go on.
+    fn follow(&mut self, start: Start) -> Result<Option<Start>, Failure> {
+        let journal = &mut self.open()?;
+        // Without inotify, the journal is opened afresh after each pause.
+        let is_watched = journal.watch().is_ok();
+        let mut cursor = seek(journal, &start)?;
+        let (mut read, mut reported_at, opened_at) = (0u64, None::<Instant>, Instant::now());
+        loop {
+            let began = Instant::now();
+            let mut caught_up = true;
+            while journal.forward()? {
+                self.collector.read(journal);
+                read += 1;
+                if read % 1024 == 0 && began.elapsed() > BATCH_EVERY {
+                    caught_up = false;
+                    break;
+                }
             }
-        }
-        if collector.has_news() {
-            cursor = journal.cursor().or(cursor);
-        }
-        send(&Ok(super::Batch { cursor: cursor.clone(), ..collector.take(library) }))?;
+            if self.collector.entries() > 0 {
+                cursor = journal.cursor().or(cursor);
+            }
+            let is_early = reported_at.is_some_and(|at| at.elapsed() < BATCH_IN_FLOOD_EVERY);
+            if is_watched && is_early && self.collector.entries() >= FLOOD && !self.is_trial {
+                std::thread::sleep(BATCH_EVERY.saturating_sub(began.elapsed()));
+                journal.wait(Duration::ZERO)?;
+                continue;
+            }
+            self.report(cursor.clone())?;
+            if reported_at.replace(Instant::now()).is_none() {
+                footprint::release_heap();
+                footprint::release_code();
+            }
 
-        if std::mem::take(&mut is_first) {
-            crate::observe::footprint::release_code();
-        }
-
-        let go_on = || cursor.clone().map_or_else(|| start.clone(), Start::After);
-        if !is_watched && caught_up {
-            std::thread::sleep(PAUSE);
-            return Ok(go_on());
-        } else if is_watched && !caught_up {
-            journal.wait(Duration::ZERO)?;
-        } else if is_watched {
-            std::thread::sleep(BATCH_EVERY.saturating_sub(began.elapsed()));
-            let should_shed = read > SHED_AFTER;
-            if !journal.wait(if should_shed { PAUSE } else { HEARTBEAT })? && should_shed {
-                return Ok(go_on());
+            let should_reopen = if !caught_up {
+                is_watched && journal.wait(Duration::ZERO).map(|_| false)?
+            } else if self.is_trial {
+                return Ok(None);
+            } else if is_watched {
+                std::thread::sleep(BATCH_EVERY.saturating_sub(began.elapsed()));
+                let should_shed = read > SHED_AFTER;
+                let has_paused = !journal.wait(if should_shed { PAUSE } else { HEARTBEAT })?;
+                should_shed && (has_paused || opened_at.elapsed() > SHED_AT_THE_LATEST)
+            } else {
+                std::thread::sleep(PAUSE);
+                true
+            };
+            if self.files.refresh() || should_reopen {
+                return Ok(Some(cursor.map_or(start, Start::After)));
             }
         }
     }

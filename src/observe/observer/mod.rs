@@ -1,7 +1,9 @@
 //! Keeps a snapshot current. Events only say "look again", and no source waits for another.
 
 mod start;
+mod steps;
 mod take;
+mod units;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,17 +13,20 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::cri::Cri;
+use super::inotify::Interests;
 use super::log_file::LogFile;
 use super::looks::{Event, Seen, WatchedFiles};
 use super::schedule::{Lane, Schedule};
-use super::systemd::{self, Bus, Loaded, Signal};
+use super::systemd::{self, Bus, Loaded};
 use super::worker::Worker;
-use super::{journal, network};
+use super::{footprint, journal, mounts, network};
 use crate::config::Config;
-use crate::model::{History, Logs, Sight, Snapshot, Source, Wants};
+use crate::model::{History, Logs, Matches, Sight, Snapshot, Source, Wants};
+use crate::state::clock;
 
 const NOW: Duration = Duration::ZERO;
 /// Lets a save finish, and a burst of events become one look.
@@ -59,9 +64,11 @@ pub struct Observer {
     followers: JoinSet<()>,
     bus: Option<Bus>,
     loaded: Option<Arc<Loaded>>,
-    /// No reload has happened since `loaded` was read.
-    definitions_stand: bool,
+    agenda: units::Agenda,
     files_are_in_step: bool,
+    /// A look at the files runs most of the code that there is.
+    holds_code: bool,
+    interests: watch::Sender<Arc<Interests>>,
     retries: u32,
     /// The last time at which a rule wanted to see the runtime, changed or not.
     awaited_at: Timestamp,
@@ -77,11 +84,13 @@ impl Observer {
         config: Arc<Config>,
         history: History,
         logs: Logs,
+        matches: Matches,
         journal_cursor: Option<String>,
     ) -> Self {
+        clock::resume(&history.clock);
         let events = unbounded_channel();
         let mut observer = Self {
-            snapshot: Snapshot { now: Timestamp::now(), history, logs, ..Snapshot::default() },
+            snapshot: Snapshot { history, logs, matches, ..Snapshot::default() },
             looked_at: None,
             journal_cursor,
             journal_counts: JournalCounts::default(),
@@ -95,23 +104,30 @@ impl Observer {
             followers: JoinSet::new(),
             bus: None,
             loaded: None,
-            definitions_stand: false,
+            agenda: units::Agenda::default(),
             files_are_in_step: false,
+            holds_code: false,
+
+            interests: watch::Sender::default(),
             retries: 0,
             awaited_at: Timestamp::UNIX_EPOCH,
             log_file: Worker::default(),
             network: Worker::default(),
             cri: None,
         };
+        observer.read_clock();
         observer.configure(config);
         observer
     }
 
     /// Looks at everything again, under these settings.
     pub fn configure(&mut self, config: Arc<Config>) {
-        let restarts_followers = self.followers.is_empty() || config.units != self.config.units;
+        let restarts_followers = self.followers.is_empty()
+            || config.units != self.config.units
+            || config.rules != self.config.rules;
+        self.snapshot.matches.keep_only(&config.rules);
         self.config = config;
-        self.definitions_stand = false;
+        self.agenda.definitions_stand = false;
         self.schedule.ask(Lane::Network, NOW);
         if systemd::is_running() {
             self.schedule.ask(Lane::Systemd, NOW);
@@ -126,10 +142,14 @@ impl Observer {
             // Without these events the rescan still finds every change.
             self.followers
                 .spawn(network::follow(move || drop(events.send(Event::NetworkChanged))).map(drop));
+            let events = self.events.0.clone();
+            let on_mount = move || drop(events.send(Event::FileChanged));
+            self.followers.spawn(mounts::follow(self.interests.subscribe(), on_mount).map(drop));
             if systemd::is_running() {
                 let (events, cursor) = (self.events.0.clone(), self.journal_cursor.clone());
                 let deliver = move |answer| drop(events.send(Event::Journal(answer)));
-                self.followers.spawn(journal::follow(self.config.units.clone(), cursor, deliver));
+                let order = journal::Order::new(&self.config, &self.snapshot);
+                self.followers.spawn(journal::follow(order, cursor, deliver));
             }
         }
     }
@@ -178,27 +198,34 @@ impl Observer {
     /// Returns when the snapshot has changed, or the journal's counts have. True for the former.
     /// Dropping the future loses nothing.
     pub async fn advance(&mut self) -> bool {
+        if self.holds_code && self.schedule.is_settled() {
+            self.holds_code = false;
+            footprint::release_code();
+        }
         loop {
+            self.read_clock();
             let next = self.schedule.next();
             let due = async { tokio::time::sleep_until(next?.0).map(|()| next).await };
             let changed = tokio::select! {
-                biased;
-                Some((lane, seen)) = self.looks.next() => {
-                    self.schedule.finish(lane, self.mode == Mode::Follow);
-                    self.take(seen)
-                }
-                Some((_, lane)) = due => {
-                    if self.start(lane) { continue } else { true }
-                }
-                Some(event) = self.events.1.recv() => match event {
-                    Event::Journal(answer) => self.take_logs(Source::Journal, answer),
-                    hint => {
-                        self.take_hint(hint);
-                        continue;
-                    }
-                },
-            };
-            self.snapshot.now = Timestamp::now();
+                           biased;
+                           Some((lane, seen)) = self.looks.next() => {
+                               self.read_clock();
+                               self.schedule.finish(lane, self.mode == Mode::Follow);
+                               !self.schedule.is_void(lane) && self.take(seen)
+                           }
+                           Some((_, lane)) = due => {
+            self.read_clock();
+                               if self.start(lane) { continue } else { true }
+                           }
+                           Some(event) = self.events.1.recv() => match event {
+                               Event::Journal(answer) => self.take_logs(Source::Journal, answer),
+                               hint => {
+                                   self.take_hint(hint);
+                                   continue;
+                               }
+                           },
+                       };
+            self.read_clock();
             self.snapshot.logs.expire(self.snapshot.now);
             return changed;
         }
@@ -230,14 +257,7 @@ impl Observer {
         match event {
             Event::FileChanged => self.schedule.ask(Lane::Files, AFTER_EVENT),
             Event::NetworkChanged => self.schedule.ask(Lane::Network, AFTER_EVENT),
-            Event::Systemd(Signal::Everything) => {
-                self.definitions_stand = false;
-                self.schedule.ask(Lane::Systemd, NOW);
-            }
-            Event::Systemd(Signal::Service(name)) => {
-                let is_watched = self.config.units.watches(&name);
-                self.schedule.ask(Lane::Systemd, if is_watched { NOW } else { SOON });
-            }
+            Event::Systemd(signal) => self.take_signal(signal),
             Event::Journal(_) => {}
         }
     }

@@ -6,9 +6,9 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::{Mode, Observer};
-use crate::cluster;
+use crate::cluster::node;
 use crate::formats::messages::Message;
-use crate::model::Source;
+use crate::model::{History, Identity, Source};
 use crate::observe::looks::{self, READ_DEADLINE, Seen};
 use crate::observe::schedule::Lane;
 use crate::observe::{files, journal, network, probes, systemd};
@@ -32,10 +32,8 @@ impl Observer {
             Lane::Systemd if !systemd::is_running() => return None,
             Lane::Systemd => {
                 let events = (self.mode == Mode::Follow).then(|| self.events.0.clone());
-                let known = self.loaded.clone().filter(|_| self.definitions_stand);
-                self.definitions_stand = true;
-                let detailed = self.wants.unit_details.clone();
-                looks::at_systemd(self.bus.take(), events, config, detailed, known)
+                let question = self.question();
+                looks::at_systemd(self.bus.take(), events, question)
                     .map(Seen::Systemd)
                     .boxed_local()
             }
@@ -50,7 +48,8 @@ impl Observer {
             }
             Lane::Journal => {
                 let names = self.snapshot.watched_units().map(|unit| unit.name.clone()).collect();
-                async move { Seen::Journal(journal::recent(&config.units, names).await) }
+                journal::recent(journal::Order::new(&config, &self.snapshot), names)
+                    .map(Seen::Journal)
                     .boxed_local()
             }
             Lane::KubeletLog => {
@@ -89,11 +88,9 @@ impl Observer {
                 .boxed_local()
             }
             Lane::Node => {
-                let kubeconfig =
-                    kubelet?.kubeconfig.as_ref().filter(|_| self.wants.node)?.path.clone();
-                cluster::read_node(kubeconfig, kubelet?.node_name.clone())
-                    .map(Seen::Node)
-                    .boxed_local()
+                let identity = Identity::of(&self.snapshot, &config.kubernetes);
+                identity.kubeconfig.as_ref().filter(|_| self.wants.node)?;
+                node::read(identity).map(Seen::Node).boxed_local()
             }
             Lane::Probes => probes::run(self.wants.probes.clone()).map(Seen::Probes).boxed_local(),
         })
@@ -109,7 +106,11 @@ impl Observer {
         files::Request {
             config: Arc::clone(&self.config),
             loaded: self.loaded.clone(),
-            history: self.snapshot.history.clone(),
+            history: History {
+                units: self.snapshot.history.units.clone(),
+                static_pod_path: self.snapshot.history.static_pod_path.clone(),
+                ..History::default()
+            },
             wants: self.wants.clone(),
             logged_arguments,
         }

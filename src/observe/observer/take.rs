@@ -1,6 +1,5 @@
 //! Takes what a look has seen into the snapshot, and arranges the looks that follow from it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,12 +7,16 @@ use jiff::Timestamp;
 use super::{AFTER_EVENT, Mode, NOW, Observer, SOON};
 use crate::formats::messages::Message;
 use crate::model::{LogEvent, Process, Runtime, RuntimeFault, Sight, Snapshot, Source};
-use crate::observe::cri;
 use crate::observe::journal::Answer;
-use crate::observe::looks::{FilesSeen, Seen};
+use crate::observe::looks::{FilesSeen, Seen, WatchedFiles};
 use crate::observe::schedule::Lane;
+use crate::observe::worker::Worker;
+use crate::observe::{cri, hangs};
+use crate::state::clock;
 
 const POLL: Duration = Duration::from_secs(10);
+/// No event says that a file can be read again.
+const POLL_UNREAD: Duration = Duration::from_secs(5);
 const POLL_NODE: Duration = Duration::from_secs(15);
 /// Most nodes on most clouds are in this state, and their API server should not feel it.
 const POLL_SERVED_NODE: Duration = Duration::from_secs(600);
@@ -26,18 +29,18 @@ impl Observer {
     /// Returns whether rules have anything new to look at.
     pub(super) fn take(&mut self, seen: Seen) -> bool {
         match seen {
-            Seen::Systemd(result) => {
-                let result = self.seen(Source::Systemd, result);
-                self.repeat(Lane::Systemd, if result.is_some() { self.rescan() } else { SOON });
-                if let Some((bus, loaded)) = result {
-                    (self.bus, self.loaded) = (Some(bus), Some(Arc::new(loaded)));
-                    self.schedule.ask(Lane::Files, NOW);
-                } else if !self.files_are_in_step {
-                    self.schedule.ask(Lane::Files, NOW);
-                }
-            }
+            Seen::Systemd(result) => self.take_units(result),
             Seen::Files(Ok(seen)) => self.take_files(*seen),
+            Seen::Files(Err(_)) if hangs::give_up() => {
+                let events = (self.mode == Mode::Follow).then(|| self.events.0.clone());
+                self.files = Worker::new(WatchedFiles::new(events));
+                self.schedule.ask(Lane::Files, NOW);
+                return false;
+            }
             Seen::Files(Err(error)) => {
+                if !self.snapshot.sights.contains_key(&Source::Files) {
+                    self.snapshot.unread = vec!["/".into()];
+                }
                 self.see(Source::Files, Sight::blind(error));
                 self.snapshot
                     .sights
@@ -80,7 +83,11 @@ impl Observer {
         true
     }
 
-    fn take_files(&mut self, FilesSeen { look, inotify, watches_more }: FilesSeen) {
+    fn take_files(&mut self, FilesSeen { mut look, inotify, interests, watches_more }: FilesSeen) {
+        self.holds_code = self.mode == Mode::Follow;
+        self.catch_up_with_systemd(std::mem::take(&mut look.overtaken));
+        self.ask_for_files_of(std::mem::take(&mut look.touched_units));
+        self.interests.send_if_modified(|known| *std::mem::replace(known, interests) != **known);
         if self.files_are_in_step {
             self.looked_at = Some(look.began_at);
         }
@@ -138,6 +145,9 @@ impl Observer {
             self.snapshot.watched_units().any(|unit| unit.process.as_ref().is_some_and(is_young));
         let must_poll = in_flux || is_starting || self.snapshot.is_blind(Source::Inotify);
         self.repeat(Lane::Files, if must_poll { SOON } else { self.rescan() });
+        if !self.snapshot.unread.is_empty() {
+            self.repeat(Lane::Files, POLL_UNREAD);
+        }
     }
 
     /// Most polls find nothing changed, and with many pods the rules cost more than the poll.
@@ -184,7 +194,9 @@ impl Observer {
     /// Returns whether rules have anything new to look at.
     pub(super) fn take_logs(&mut self, source: Source, answer: Answer) -> bool {
         let was_seen = matches!(self.snapshot.sights.get(&source), Some(Sight::Seen { .. }));
-        let Some(batch) = self.seen(source, answer) else { return true };
+        let Some(mut batch) = self.seen(source, answer) else { return true };
+        self.read_clock();
+        batch.logs.times().for_each(|time| *time = clock::placed(*time));
         self.journal_cursor = batch.cursor.or(self.journal_cursor.take());
         self.journal_counts.entries += batch.entries;
         self.journal_counts.drop_notices += batch.drop_notices;
@@ -193,6 +205,15 @@ impl Observer {
             self.repeat(Lane::Cri, NOW);
         }
         let mut is_news = !was_seen;
+        if let Some(files) = batch.passed_over {
+            is_news |= files != self.snapshot.history.fatal_journal_files;
+            self.snapshot.history.fatal_journal_files = files;
+        }
+        if let Some(news) = batch.matches {
+            is_news |= !news.rules.is_empty();
+            self.snapshot.matches.absorb(news);
+            self.snapshot.matches.keep_only(&self.config.rules);
+        }
         for fact in batch.logs.into_facts() {
             // A worker without static pods says this every second.
             is_news |=

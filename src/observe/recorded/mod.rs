@@ -13,12 +13,15 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::formats::patterns::Patterns;
 use crate::model::{Masked, Recorded};
 
 pub struct Options<'a> {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub now: Timestamp,
+    /// Those of the operator's own rules.
+    pub patterns: Patterns,
     /// Told how many bytes of the input have been read, and of how many if that is known.
     pub progress: &'a dyn Fn(u64, Option<u64>),
 }

@@ -125,6 +125,11 @@ fn merge(known: &mut RecordedFact, other: RecordedFact) {
         known.count.saturating_add(other.count)
     };
     known.times.extend(other.times);
+    if !is_copy {
+        known.latest.extend(other.latest);
+    } else if other.latest.len() > known.latest.len() {
+        known.latest = other.latest;
+    }
     if known.first.is_after(&other.first) {
         known.first = other.first;
     }
@@ -188,6 +193,7 @@ pub fn gather(tally: Tally, bundles: &[(String, Vec<u8>)]) -> Vec<Recorded> {
             last: moment(file, count.last),
             count: count.count,
             times: count.times,
+            latest: count.latest,
         };
         let (recorded, index) = nodes.entry(node).or_default();
         match index.get(&fact.clue) {

@@ -6,15 +6,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use jiff::Timestamp;
 
 use crate::formats::recorded::{Clue, Sighting, Sink, Speaker, When};
+use crate::model::Masked;
 
 /// Different clues about pods, and about anything at all. The room between is the node's own.
 const MOST_OF_PODS: usize = 1500;
 const MOST_CLUES: usize = 2500;
 const MOST_ROUTINE: usize = 1000;
 const MOST_SPEAKERS: usize = 20_000;
-/// More than is ever shown, so that a secret is still whole when it is masked.
-const LONGEST_QUOTE: usize = 2500;
 const MOST_TIMES: usize = 64;
+/// For the operator's rules, at least this many of the latest times are kept, with no gaps.
+const COUNTED_TIMES: usize = 1000;
 /// A doubled line comes within this many lines of the same meaning.
 const DOUBLES_WITHIN: usize = 8;
 
@@ -46,8 +47,8 @@ pub struct Quote {
 impl Quote {
     fn set(&mut self, sighting: &Sighting<'_>, sequence: u64) {
         (self.at, self.line, self.sequence) = (sighting.at, sighting.line, sequence);
-        sighting.text[..sighting.text.floor_char_boundary(LONGEST_QUOTE)]
-            .clone_into(&mut self.text);
+        let length = Masked::quotable(sighting.text.as_bytes()).len();
+        sighting.text[..sighting.text.floor_char_boundary(length)].clone_into(&mut self.text);
     }
 }
 
@@ -57,13 +58,14 @@ pub struct Count {
     pub last: Quote,
     pub count: u64,
     pub times: Vec<Timestamp>,
+    pub latest: Vec<(Timestamp, u64)>,
     /// Only every 2^n-th time is kept.
     thinning: u32,
     recent: [(Option<Timestamp>, u64); DOUBLES_WITHIN],
 }
 
 impl Count {
-    fn add(&mut self, sighting: &Sighting<'_>, sequence: u64) {
+    fn is_double(&mut self, sighting: &Sighting<'_>) -> bool {
         let mut hasher = DefaultHasher::new();
         // The time in the line is at its start, and a line that differs only later means the same.
         sighting.text.as_bytes()[..sighting.text.len().min(96)].hash(&mut hasher);
@@ -71,10 +73,18 @@ impl Count {
         if self.recent.contains(&mark)
             && (sighting.at.is_some() || sighting.line == self.last.line + 1)
         {
-            return;
+            return true;
         }
         self.recent.rotate_right(1);
         self.recent[0] = mark;
+        false
+    }
+
+    /// For a clue that `is_counted`, equal lines within a second are a burst and not a double.
+    fn add(&mut self, sighting: &Sighting<'_>, sequence: u64, is_counted: bool) {
+        if !is_counted && self.is_double(sighting) {
+            return;
+        }
         let is_before = |own: Option<Timestamp>, other: Option<Timestamp>| {
             own.zip(other).is_some_and(|(own, other)| own < other)
         };
@@ -86,6 +96,11 @@ impl Count {
         }
         if self.count.trailing_zeros() >= self.thinning {
             self.times.extend(sighting.at);
+        }
+        self.latest.extend(sighting.at.filter(|_| is_counted).map(|at| (at, sequence)));
+        if self.latest.len() == 2 * COUNTED_TIMES {
+            self.latest.sort_unstable();
+            self.latest.drain(..COUNTED_TIMES);
         }
         if self.times.len() > MOST_TIMES {
             self.times = self.times.iter().step_by(2).copied().collect();
@@ -250,8 +265,9 @@ impl Sink for Tally {
             voice,
             clue: std::mem::replace(&mut sighting.clue, Clue::Booted),
         };
+        let is_counted = key.clue.is_counted();
         if let Some(count) = self.counts.get_mut(&key) {
-            return count.add(&sighting, self.sightings);
+            return count.add(&sighting, self.sightings, is_counted);
         }
         if key.clue.is_routine() {
             self.routine += 1;
@@ -259,9 +275,9 @@ impl Sink for Tally {
                 self.shed_routine();
             }
         }
-        let room = if key.clue.pod().is_some() { MOST_OF_PODS } else { MOST_CLUES };
+        let room = if key.clue.pod().is_some() || is_counted { MOST_OF_PODS } else { MOST_CLUES };
         if self.counts.len().saturating_sub(self.routine) < room {
-            self.counts.entry(key).or_default().add(&sighting, self.sightings);
+            self.counts.entry(key).or_default().add(&sighting, self.sightings, is_counted);
         } else {
             self.overflowed |= !key.clue.is_routine();
         }

@@ -232,7 +232,7 @@ impl<'a> Reader<'a> {
         let calendar = Calendar::new(bounds.fold(self.options.now, Ord::min));
         let place = Place::of(origin.name);
         self.tally.begin(origin.name, place.node.clone(), has_lines);
-        let mut scanner = Scanner::new(&mut self.tally, place, calendar);
+        let mut scanner = Scanner::new(&mut self.tally, place, calendar, &self.options.patterns);
         let mut decoder = Decoder::new(encoding);
         let outcome = loop {
             let (length, outcome) = fill(stream, &mut self.block);

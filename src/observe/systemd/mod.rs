@@ -1,33 +1,30 @@
 //! Asks systemd over D-Bus what it has loaded and what it runs.
 
 mod properties;
+mod read;
 
-use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 use zbus::{Connection, DynamicType, MessageStream, OwnedObjectPath, Type};
 
-use self::properties::Values;
-use crate::config::Config;
+pub use self::properties::generated_at;
+pub use self::read::{Question, Stale};
 use crate::model::{LoadedUnit, Manager};
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
-const UNIT: &str = "org.freedesktop.systemd1.Unit";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 const DBUS: &str = "org.freedesktop.DBus";
 
 const CALL_DEADLINE: Duration = Duration::from_secs(4);
-/// The bus allows a client 128 unanswered calls.
-const CALLS_AT_ONCE: usize = 32;
 
 const SIGNALS: [&str; 5] = [
     "sender='org.freedesktop.systemd1',member='Reloading'",
@@ -40,8 +37,9 @@ const SIGNALS: [&str; 5] = [
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Loaded {
     pub manager: Manager,
-    /// Watched units, and all other running services.
-    pub units: Vec<LoadedUnit>,
+    /// Watched units, and all other running services, in the order of their names. Of the others
+    /// only the name is known until more is asked for.
+    pub units: Vec<Arc<LoadedUnit>>,
 }
 
 pub enum Signal {
@@ -54,9 +52,6 @@ pub enum Signal {
 pub fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
-
-type ListedUnit =
-    (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
 
 pub struct Bus {
     connection: Connection,
@@ -130,70 +125,6 @@ impl Bus {
         let call =
             self.connection.call_method(Some(SYSTEMD), path, Some(PROPERTIES), method, arguments);
         Ok(within(CALL_DEADLINE, call).await?.body().deserialize()?)
-    }
-
-    /// `known` spares asking again about unwatched units, which change only with a reload.
-    pub async fn read(
-        &self,
-        config: &Config,
-        detailed: &BTreeSet<String>,
-        known: Option<Arc<Loaded>>,
-    ) -> anyhow::Result<Loaded> {
-        if self.listener.is_some() && known.is_none() {
-            // systemd forgets subscribers when it loses the bus, and objects to one that it knows.
-            let _ = self.manage::<()>("Subscribe", &(), CALL_DEADLINE).await;
-        }
-        let manager =
-            properties::manager(&self.properties(MANAGER_PATH, "GetAll", &MANAGER).await?);
-        let all = (Vec::<&str>::new(), vec!["*.service"]);
-        let listed: Vec<ListedUnit> = match manager.version {
-            ..230 => self.manage("ListUnits", &(), CALL_DEADLINE).await?,
-            _ => self.manage("ListUnitsByPatterns", &all, CALL_DEADLINE).await?,
-        };
-        let known = known.iter().flat_map(|known| &known.units);
-        let known: HashMap<&str, &LoadedUnit> =
-            known.map(|unit| (unit.name.as_str(), unit)).collect();
-
-        let mut reads = Vec::new();
-        for (name, _, load_state, active_state, sub_state, _, path, ..) in &listed {
-            let is_named_only = load_state == "not-found" && active_state == "inactive";
-            let watched = config.units.watches(name) && !is_named_only;
-            if watched || (sub_state == "running" && name.ends_with(".service")) {
-                let known = known.get(name.as_str()).copied().filter(|_| !watched);
-                reads.push(self.unit(
-                    name,
-                    path.as_str(),
-                    watched || detailed.contains(name),
-                    known,
-                ));
-            }
-        }
-        let units = stream::iter(reads).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
-        Ok(Loaded { manager, units })
-    }
-
-    async fn unit(
-        &self,
-        name: &str,
-        path: &str,
-        detailed: bool,
-        known: Option<&LoadedUnit>,
-    ) -> anyhow::Result<LoadedUnit> {
-        if let Some(known) = known.filter(|known| known.details.is_some() || !detailed) {
-            return Ok(known.clone());
-        }
-        let mut values = Values::new();
-        if detailed {
-            values = self.properties(path, "GetAll", &"").await?;
-        } else {
-            for property in ["Names", "FragmentPath", "DropInPaths"] {
-                values.insert(
-                    property.to_owned(),
-                    self.properties(path, "Get", &(UNIT, property)).await?,
-                );
-            }
-        }
-        Ok(properties::unit(name, &values, detailed))
     }
 }
 

@@ -9,6 +9,7 @@ use zbus::{OwnedVariant, Variant};
 use crate::formats::unit::loaded::{self, LoadedCommand, Properties, Property};
 use crate::model::{LoadedUnit, Manager, UnitDetails};
 use crate::observe::files::disk::changed_at;
+use crate::state::clock;
 
 pub type Values = HashMap<String, OwnedVariant>;
 
@@ -25,7 +26,7 @@ pub fn unit(name: &str, values: &Values, detailed: bool) -> LoadedUnit {
 
 /// Before version 250 systemd does not say when it reloaded, and no version says so of a re-exec.
 /// Both make the generators' directory anew, just before the units are read.
-fn generated_at() -> Option<Timestamp> {
+pub fn generated_at() -> Option<Timestamp> {
     changed_at(&Path::new("/run/systemd/generator").metadata().ok()?)
 }
 
@@ -126,7 +127,7 @@ fn number(value: &Variant<'_>) -> Option<i64> {
 }
 
 fn time(value: &Variant<'_>) -> Option<Timestamp> {
-    Timestamp::from_microsecond(number(value).filter(|&micros| micros > 0)?).ok()
+    Timestamp::from_microsecond(number(value).filter(|&micros| micros > 0)?).ok().map(clock::placed)
 }
 
 fn items<'a>(value: &'a Variant<'a>) -> &'a [Variant<'a>] {

@@ -5,13 +5,12 @@ use crate::config::RestartStale;
 use crate::formats::kubelet_flags::Flags;
 use crate::formats::unit::loaded::{self, Property};
 use crate::model::{
-    Action, File, FileCopy, Finding, Hold, Proposal, Reason, Snapshot, Standing, Step, Unit,
-    UnitVersion,
+    Action, File, Finding, Hold, Proposal, Reason, Snapshot, Standing, Step, Unit, UnitVersion,
 };
 use crate::repair::classify::is_safe_for_kubelet;
 use crate::repair::guards;
 use crate::rules::node::ip_invalid::{absent_addresses, malformation};
-use crate::rules::units::config_drift::{self, config_baseline, values_of};
+use crate::rules::units::config_drift::{self, config_baseline, values_on_disk};
 use crate::rules::units::invalid::obstacles;
 use crate::rules::units::load_drift::{changes_process, pending_reload};
 use crate::rules::units::run_drift::{
@@ -121,10 +120,7 @@ fn all_differences(snapshot: &Snapshot, unit: &Unit, unloaded: &[Difference]) ->
 
 /// Why the unit would not come up from what is on disk.
 fn invalid_edit(snapshot: &Snapshot, unit: &Unit) -> Option<String> {
-    let unusable = unit
-        .configuration
-        .as_ref()
-        .and_then(|files| values_of(files, &FileCopy::all(files.files())).err());
+    let unusable = unit.configuration.as_ref().and_then(|files| values_on_disk(files).err());
     let node_ip = Flags::parse(&disk_spawn(snapshot, unit).words())
         .get("node-ip")
         .map(|flag| flag.value.clone())

@@ -27,10 +27,16 @@ pub fn summary(own: &str, runtime: &str, theirs: &str) -> String {
 }
 
 fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
+    if super::is_runtime_unknown(snapshot) {
+        return verdicts.all_undecided();
+    }
     let (Some(kubelet), Some(runtime)) = (&snapshot.kubelet, &snapshot.runtime) else { return };
     let setting = kubelet.setting("cgroup-driver", "cgroupDriver");
+    if !kubelet.config_is_whole() {
+        return verdicts.all_undecided();
+    }
     // k3s and its kin choose the driver for both.
-    if !kubelet.config_is_whole() || (setting.is_none() && kubelet.distribution.owns_files()) {
+    if setting.is_none() && kubelet.distribution.owns_files() {
         return;
     }
     let own = setting.as_ref().map_or("cgroupfs", |setting| &setting.value);

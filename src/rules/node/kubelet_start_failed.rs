@@ -7,10 +7,8 @@ use crate::config::Config;
 use crate::formats::kubelet_flags::removed_in;
 use crate::formats::messages::{Message, StartFailure};
 use crate::formats::unit::loaded::Property;
-use crate::model::{
-    CertificateRole, Evidence, FileCopy, Finding, Kubelet, Severity, Snapshot, Source,
-};
-use crate::rules::units::config_drift::values_of;
+use crate::model::{CertificateRole, Evidence, Finding, Kubelet, Severity, Snapshot, Source};
+use crate::rules::units::config_drift::values_on_disk;
 use crate::rules::units::failing::{SHORTEST_RECOVERY, failing_since};
 use crate::rules::words::listed;
 use crate::rules::{Family, Rule, Verdicts};
@@ -44,8 +42,7 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
     let logged = logged
         .max_by_key(|(cause, _, fact)| (fact.last.as_second(), **cause != StartFailure::Other));
     let files = &kubelet.configuration;
-    let unusable =
-        values_of(files, &FileCopy::all(files.files())).err().filter(|unusable| unusable.certain);
+    let unusable = values_on_disk(files).err().filter(|unusable| unusable.certain);
     // A distribution writes kubelet's config itself, some time after its own start.
     let is_down = snapshot
         .kubelet_unit()
@@ -137,7 +134,10 @@ fn failed_around(
     } else {
         let started_at =
             details.started_at.filter(|_| details.restarts > 0 && !details.is_stopped())?;
-        verdicts.is_before(started_at + SHORTEST_RECOVERY).then_some(started_at - slack)
+        // For as long as it counts as a loop, or that would be reported anew, without its cause.
+        let is_unproven = verdicts.is_before(started_at + SHORTEST_RECOVERY)
+            || failing_since(snapshot, snapshot.kubelet_unit()?, verdicts).is_some();
+        is_unproven.then_some(started_at - slack)
     }
 }
 

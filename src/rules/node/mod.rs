@@ -10,8 +10,8 @@ pub mod network_not_ready;
 pub mod runtime_unreachable;
 
 use crate::formats::kubelet_flags::Flags;
-use crate::model::{Evidence, FileCopy, Finding, Kubelet, Snapshot, Unit};
-use crate::rules::units::config_drift::values_of;
+use crate::model::{Evidence, Finding, Kubelet, Snapshot, Unit};
+use crate::rules::units::config_drift::values_on_disk;
 use crate::rules::units::run_drift::disk_spawn;
 
 /// If the files on disk no longer give kubelet this flag's value, the drift is the cause.
@@ -26,7 +26,15 @@ fn blame_drift(finding: &mut Finding, snapshot: &Snapshot, kubelet: &Kubelet, fl
     is_stale
 }
 
-fn runtime_unit(snapshot: &Snapshot) -> Option<&Unit> {
+/// kubelet's config names the socket, so while that is being saved the runtime is not known.
+fn is_runtime_unknown(snapshot: &Snapshot) -> bool {
+    match snapshot.runtime_setup {
+        Some(_) => snapshot.runtime.is_none() && snapshot.unreachable.is_none(),
+        None => snapshot.kubelet.as_ref().is_some_and(|kubelet| !kubelet.config_is_whole()),
+    }
+}
+
+pub fn runtime_unit(snapshot: &Snapshot) -> Option<&Unit> {
     snapshot.unit(snapshot.runtime_setup.as_ref()?.unit.as_ref()?)
 }
 
@@ -36,7 +44,7 @@ fn runtime_setting(
     is_it: impl Fn(&str) -> bool,
 ) -> Option<(String, Evidence)> {
     let configuration = runtime_unit(snapshot)?.configuration.as_ref()?;
-    let values = values_of(configuration, &FileCopy::all(configuration.files())).ok()?;
+    let values = values_on_disk(configuration).ok()?;
     values
         .into_iter()
         .rfind(|(key, _)| is_it(key))

@@ -30,6 +30,9 @@ pub const INSTALL_ADD_ON: &str =
     "install the network add-on, or restart its pod on this node so that it writes the file again";
 
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
+    if super::is_runtime_unknown(snapshot) {
+        return verdicts.all_undecided();
+    }
     let (Some(runtime), Some(setup)) = (&snapshot.runtime, &snapshot.runtime_setup) else { return };
     let Some(problem) = &runtime.network_problem else { return };
     let written_at = setup.cni_files.iter().filter_map(|file| file.changed_at).max();

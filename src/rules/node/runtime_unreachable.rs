@@ -25,13 +25,12 @@ A runtime that is starting or restarting gets time to do so.",
 const TIME_TO_RESTART: SignedDuration = SignedDuration::from_secs(10);
 
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
+    if super::is_runtime_unknown(snapshot) {
+        return verdicts.all_undecided();
+    }
     let Some(setup) = &snapshot.runtime_setup else { return };
     let subject = setup.socket.display().to_string();
-    let Some(unreachable) = &snapshot.unreachable else {
-        return if snapshot.runtime.is_none() {
-            verdicts.undecided(subject)
-        };
-    };
+    let Some(unreachable) = &snapshot.unreachable else { return };
     let unit = runtime_unit(snapshot);
     let kubelet_details = snapshot.kubelet_unit().and_then(|unit| unit.details());
     // k3s and its kin start the runtime themselves.

@@ -19,7 +19,8 @@ A loop is two exits in a row, or three if the container only lost its connection
 gives the exit code, the line of the container's log that says why, and for a static pod the edit of \
 its manifest that came before. It ends when the container has stayed up for twice as long as it last did.
 
-Finished init containers and jobs are no loop, and neither are exits from before the last boot.",
+Finished init containers and jobs are no loop, and neither are exits from before the last boot, or a static pod's \
+stop because its manifest was edited or taken away.",
     needs: &[Source::Cri],
     check,
 };

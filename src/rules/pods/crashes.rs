@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::is_about;
+use super::{is_about, last_disturbed};
 use crate::formats::container_log::Peer;
 use crate::formats::messages::Message;
 use crate::model::{Container, Exit, RuntimePod, Snapshot};
@@ -12,6 +12,7 @@ const FORGIVEN_AFTER: SignedDuration = SignedDuration::from_mins(10);
 /// Its longest back-off, and a little. A container that waits longer is not being restarted.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_secs(390);
 const SHORTEST_RECOVERY: SignedDuration = SignedDuration::from_secs(10);
+const SANDBOX_STOPS_WITHIN: SignedDuration = SignedDuration::from_secs(60);
 /// A back-off that has been logged for this long is past its first step.
 const SECOND_BACK_OFF: SignedDuration = SignedDuration::from_secs(25);
 
@@ -64,8 +65,14 @@ fn loop_of<'a>(
 ) -> Option<Loop<'a>> {
     let seen_at = snapshot.runtime.as_ref()?.seen_at;
     let exits = &snapshot.history.crashes.get(&pod.uid)?.get(&container.name)?.exits;
-    let streak = streak(exits, snapshot.booted_at());
-    let (first, last) = (streak.first()?, streak.last()?);
+    let mut streak: Vec<_> = streak(exits, snapshot.booted_at()).iter().collect();
+    let disturbed_at = last_disturbed(snapshot, snapshot.manifest_of(&pod.name));
+    streak.retain(|exit| {
+        let may_be_stopping = Some(exit.finished_at) > disturbed_at
+            && seen_at.duration_since(exit.finished_at) < SANDBOX_STOPS_WITHIN;
+        Some(exit.started_at) > disturbed_at || !was_stopped(exit, exits, pod, may_be_stopping)
+    });
+    let (first, last) = (*streak.first()?, *streak.last()?);
     let backing_off = snapshot.kubelet_said().filter_map(|(message, fact)| match message {
         Message::CrashLoopBackOff { pod: named, container: name }
             if is_about(named, &pod.name) && *name == container.name =>
@@ -78,7 +85,7 @@ fn loop_of<'a>(
     let backing_off = backing_off.min_by_key(|fact| fact.first);
 
     // Success ends a job or an init container. It is a crash only if kubelet starts it again.
-    let was_started_again = |exit: &Exit| {
+    let was_started_again = |exit: &&Exit| {
         exit.code == 0 && exit.sandbox_id == last.sandbox_id && exit.attempt < last.attempt
     };
     if last.code == 0 && backing_off.is_none() && !streak.iter().any(was_started_again) {
@@ -108,6 +115,14 @@ fn loop_of<'a>(
     };
     let since = backing_off.map_or(first.finished_at, |fact| fact.first.min(first.finished_at));
     (!is_over).then_some(Loop { pod, container, last, since, seen: streak.len(), recovers_at })
+}
+
+/// Whether a run ended with its whole pod. kubelet stops the sandbox a moment after the containers.
+fn was_stopped(exit: &Exit, all: &[Exit], pod: &RuntimePod, may_be_stopping: bool) -> bool {
+    let is_last =
+        |other: &Exit| other.sandbox_id != exit.sandbox_id || other.attempt <= exit.attempt;
+    let is_sandbox_gone = exit.sandbox_id != pod.sandbox.id || !pod.sandbox.ready;
+    (is_sandbox_gone || may_be_stopping) && all.iter().all(is_last)
 }
 
 /// The last exits that followed closely on one another, in this boot.

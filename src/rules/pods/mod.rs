@@ -9,10 +9,13 @@ pub mod volume_mount_failed;
 use crate::config::Config;
 use crate::formats::manifest::Pod;
 use crate::formats::messages::PodRef;
-use crate::model::{Kind, Manifest, PodName, RuntimePod, Severity, Snapshot};
+use crate::model::{Kind, LogFact, Manifest, PodName, RuntimePod, Severity, Snapshot};
+use crate::rules::node::runtime_unit;
 use crate::rules::{Verdicts, came_up_at, start_grace_end};
 
 const SET_UP_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
+/// kubelet dials a runtime that has gone away at least every three seconds.
+const RECONNECTING_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
 
 /// A pod that a finding is about, under the name that `kubectl` shows.
 pub struct Subject<'a> {
@@ -62,6 +65,20 @@ impl<'a> Subject<'a> {
             &subject.text(),
         )?;
         (directory.kind != Kind::Missing).then_some(subject)
+    }
+
+    /// Keeps its finding as it is while the logged failure is not a current one.
+    pub fn awaits_retry(
+        &self,
+        snapshot: &Snapshot,
+        fact: &LogFact,
+        verdicts: &mut Verdicts,
+    ) -> bool {
+        let awaits = !is_current(snapshot, fact);
+        if awaits {
+            verdicts.undecided(self.text());
+        }
+        awaits
     }
 
     pub fn text(&self) -> String {
@@ -114,6 +131,23 @@ impl<'a> Subject<'a> {
     pub fn running<'s>(&self, snapshot: &'s Snapshot) -> Option<&'s RuntimePod> {
         snapshot.runtime.as_ref()?.pod(&self.name)
     }
+}
+
+/// When a manifest last changed or came back. kubelet stops a pod whose manifest is away, half
+/// written or different, and that is no fault of the pod's.
+pub fn last_disturbed(snapshot: &Snapshot, manifest: Option<&Manifest>) -> Option<jiff::Timestamp> {
+    let history = snapshot.history.manifests.get(&PodName::of(manifest?.pod()?));
+    manifest?.file.changed_at.max(history.and_then(|history| history.disturbed_at))
+}
+
+/// Whether the kubelet that runs now has logged a failure since it reached the runtime that runs
+/// now. A restart of either is no cure in itself, and the calls that one breaks are no pod's fault.
+pub fn is_current(snapshot: &Snapshot, failure: &LogFact) -> bool {
+    let runtime = runtime_unit(snapshot).and_then(|unit| unit.details());
+    let reached_at =
+        runtime.and_then(|runtime| Some(runtime.state_changed_at? + RECONNECTING_TAKES));
+    snapshot.kubelet_started_at().is_some_and(|started| failure.last >= started)
+        && Some(failure.last) > reached_at
 }
 
 pub fn is_about(logged: &PodRef, pod: &PodName) -> bool {

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::Subject;
+use super::{Subject, last_disturbed};
 use crate::config::Config;
 use crate::formats::messages::Message;
 use crate::model::{Evidence, File, Finding, Snapshot, Source};
@@ -28,7 +28,7 @@ It also reports a sandbox that has been made three times in ten minutes. Once, a
 /// kubelet retries every 10 to 15 seconds.
 const RETRIED_WITHIN: SignedDuration = SignedDuration::from_secs(60);
 /// Lines closer together than this are of one failure.
-const ONE_FAILURE: SignedDuration = SignedDuration::from_millis(500);
+pub const ONE_FAILURE: SignedDuration = SignedDuration::from_millis(500);
 const RECREATIONS: usize = 3;
 const WINDOW: SignedDuration = SignedDuration::from_mins(10);
 
@@ -41,7 +41,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
 
 fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     let mut failures = Vec::new();
-    for (message, fact) in snapshot.running_kubelet_said() {
+    for (message, fact) in snapshot.kubelet_said() {
         let Message::SandboxFailed { pod, why } = message else { continue };
         let is_repeating = fact.last.duration_since(fact.first) > ONE_FAILURE
             && snapshot.age(fact.last) < RETRIED_WITHIN;
@@ -55,6 +55,9 @@ fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             .is_none_or(|running| !running.sandbox.ready && running.sandbox.created_at < fact.last)
         {
             verdicts.is_before(fact.last + RETRIED_WITHIN);
+            if subject.awaits_retry(snapshot, fact, verdicts) {
+                continue;
+            }
             failures.push((subject.severity(snapshot, config, verdicts), subject, why, fact));
         }
     }
@@ -136,10 +139,12 @@ pub fn diagnose(snapshot: &Snapshot, why: &str) -> (String, Option<Evidence>, St
 fn recreated(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     for pod in snapshot.runtime.iter().flat_map(|runtime| &runtime.pods) {
         let Some(history) = snapshot.history.sandboxes.get(&pod.uid) else { continue };
+        let since =
+            snapshot.booted_at().max(last_disturbed(snapshot, snapshot.manifest_of(&pod.name)));
         let recent = history
             .created
             .iter()
-            .filter(|(_, at)| snapshot.age(*at) < WINDOW && Some(*at) > snapshot.booted_at());
+            .filter(|(_, at)| snapshot.age(*at) < WINDOW && Some(*at) > since);
         let recent: Vec<_> = recent.copied().collect();
         let [(first_attempt, first), .., (last_attempt, last)] = recent[..] else { continue };
         let made = last_attempt.saturating_sub(first_attempt) as usize + 1;

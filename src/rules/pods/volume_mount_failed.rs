@@ -145,7 +145,7 @@ fn of_manifest(
 }
 
 fn from_log(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
-    for (message, fact) in snapshot.running_kubelet_said() {
+    for (message, fact) in snapshot.kubelet_said() {
         let Message::MountFailed { pod, volume, why, host_path, wanted } = message else {
             continue;
         };
@@ -179,6 +179,9 @@ fn from_log(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             _ => (why.clone(), "provide what the volume refers to, or correct the pod".to_owned()),
         };
         verdicts.is_before(fact.last + RETRIED_WITHIN);
+        if subject.awaits_retry(snapshot, fact, verdicts) {
+            continue;
+        }
         let severity = subject.severity(snapshot, config, verdicts);
         let finding = verdicts.raise(severity, subject.text(), summary(&subject, volume));
         finding

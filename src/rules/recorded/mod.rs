@@ -5,6 +5,7 @@
 
 mod crashes;
 mod node;
+mod own;
 mod pod_setup;
 mod pods;
 mod static_pods;
@@ -63,6 +64,15 @@ pub(super) fn check(
     if let Some((_, read)) = READINGS.iter().find(|(known, _)| known.name == rule.name) {
         read(&Log { snapshot, recorded, config }, verdicts);
     }
+}
+
+pub(super) fn check_own(
+    snapshot: &Snapshot,
+    recorded: &Recorded,
+    config: &Config,
+    verdicts: &mut Verdicts,
+) {
+    own::check(&Log { snapshot, recorded, config }, verdicts);
 }
 
 struct Log<'a> {

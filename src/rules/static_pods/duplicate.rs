@@ -20,11 +20,7 @@ file that was edited. The finding says which one wins, and what it changes.",
 /// The file that was meant: the one that is named like a manifest, with the shortest name.
 pub fn original<'a>(files: &[&'a Manifest]) -> Option<&'a Manifest> {
     files.iter().copied().min_by_key(|manifest| {
-        let extension = manifest.file.path.extension().unwrap_or_default();
-        (
-            !["yaml", "yml", "json", "manifest"].iter().any(|known| extension == *known),
-            manifest.file.path.as_os_str().len(),
-        )
+        (!Manifest::is_named_like_one(&manifest.file.path), manifest.file.path.as_os_str().len())
     })
 }
 

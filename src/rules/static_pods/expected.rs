@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::config::Config;
-use crate::model::{Kind, PodName, Snapshot};
+use crate::model::{Kind, Manifest, PodName, Snapshot};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
@@ -68,8 +68,7 @@ pub fn all(snapshot: &Snapshot, config: &Config) -> Vec<Expected> {
             .valid()
             .any(|(manifest, pod)| is_called(&PodName::of(pod), &manifest.file.path, word))
         {
-            let is_file =
-                [".yaml", ".yml", ".json", ".manifest"].iter().any(|end| word.ends_with(end));
+            let is_file = Manifest::is_named_like_one(word);
             let pod = PodName::from(word.clone());
             let path =
                 directory.join(if is_file { word.clone() } else { format!("{}.yaml", pod.name) });

@@ -1,3 +1,5 @@
+use std::cell::LazyCell;
+
 use jiff::SignedDuration;
 
 use super::expected::{self, consequence};
@@ -33,7 +35,8 @@ const CONFIRMED_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 const LOG_DELAY: SignedDuration = SignedDuration::from_secs(1);
 
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
-    let expected = expected::all(snapshot, config);
+    let expected = LazyCell::new(|| expected::all(snapshot, config));
+    let others = LazyCell::new(|| snapshot.static_pods.by_pod());
     for manifest in &snapshot.static_pods.manifests {
         if manifest.file.is_undecided() {
             verdicts.undecided(manifest.subject());
@@ -43,7 +46,6 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         if !matches!(*manifest.verdict, Verdict::Rejected(_)) && logged.is_none() {
             continue;
         }
-        let others = snapshot.static_pods.by_pod();
         let is_defined_elsewhere = |pod| {
             others
                 .get(pod)
@@ -76,8 +78,8 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
                     masked(&rejection.why)
                 ),
             );
-            let is_meant_as_manifest = lost.is_some()
-                || [".yaml", ".yml", ".json", ".manifest"].iter().any(|end| name.ends_with(end));
+            let is_meant_as_manifest =
+                lost.is_some() || Manifest::is_named_like_one(&manifest.file.path);
             finding.quote([match is_meant_as_manifest || manifest.is_meant_as_pod() {
                 true => quote(manifest, rejection.line),
                 false => Evidence::new(

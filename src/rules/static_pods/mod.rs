@@ -35,16 +35,12 @@ pub fn masked_near(content: &str, line: usize, text: &str) -> Masked {
     let item =
         |line: &str| Some(line.trim().strip_prefix("- ")?.trim_matches(['"', '\'']).to_owned());
     let flag_before = lines.first().filter(|_| line > 1).and_then(|before| item(before));
-    match (
-        field(own, "value"),
-        flag_before.filter(|flag| flag.starts_with("--") && !flag.contains('=')),
-        item(own),
-    ) {
+    match (field(own, "value"), flag_before, item(own)) {
         (Some(value), ..) => {
             let names = lines.iter().filter_map(|line| field(line, "name"));
             names.fold(Masked::new(text), |text, name| Masked::quoting(&text, name, value))
         }
-        (None, Some(flag), Some(value)) if !value.starts_with('-') => {
+        (None, Some(flag), Some(value)) if Masked::is_secret_operand(&flag, &value) => {
             Masked::quoting(text, &flag, &value)
         }
         _ => Masked::new(text),

@@ -9,7 +9,8 @@ use crate::formats::settings;
 use crate::model::{Finding, Manifest, PodName, RuntimePod, Severity, Snapshot, Source};
 use crate::rules::node::network_not_ready;
 use crate::rules::pods::crashes::has_loop;
-use crate::rules::pods::{Subject, is_about};
+use crate::rules::pods::sandbox_loop::ONE_FAILURE;
+use crate::rules::pods::{Subject, is_about, is_current, last_disturbed};
 use crate::rules::{Family, Rule, Verdicts};
 
 pub const RULE: Rule = Rule {
@@ -19,8 +20,8 @@ pub const RULE: Rule = Rule {
     severity: "critical; warning while the old pod still runs; info while the node starts",
     details: "\
 kubelet gets 25 seconds to act on a manifest, plus the old pod's termination grace period. An image \
-that cannot be pulled, a container that cannot be created and a pod that kubelet refuses to admit are \
-reported as soon as kubelet says so.
+that cannot be pulled and a pod that kubelet refuses to admit are reported as soon as kubelet says so, \
+and a container that cannot be created at the second time.
 
 A kubelet that has not reached the API server since it started removes no pod, and starts no successor \
 of the same name. Putting a good API server manifest back then changes nothing until kubelet is \
@@ -55,6 +56,10 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
                 running.sandbox.ready || running.runs_something() || has_ended
             })
         {
+            // Neither a restart of kubelet nor a touch of the manifest cures what it last refused.
+            if running.is_some_and(|running| lacks_container(pod, running)) {
+                verdicts.undecided(subject.text());
+            }
             continue;
         }
         let still_runs = running.is_some_and(RuntimePod::runs_something);
@@ -67,7 +72,10 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         let made_at = running.map(|running| running.sandbox.created_at);
         let stopped_at =
             stopped_at.map(|exit| exit.finished_at).max().max(made_at).filter(|_| !is_old);
-        let asked_at = manifest.file.changed_at.max(stopped_at).unwrap_or_default().max(started_at);
+        let asked_at = last_disturbed(snapshot, Some(manifest))
+            .max(stopped_at)
+            .unwrap_or_default()
+            .max(started_at);
         let due = asked_at
             + TIME_TO_ACT
             + if has_to_stop { termination_grace(manifest) } else { SignedDuration::ZERO };
@@ -86,7 +94,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             }
             severity => severity,
         };
-        let state = if is_old {
+        let state = if is_old && running.is_some_and(|old| old.sandbox.ready || still_runs) {
             "still runs as it was before its manifest changed"
         } else {
             "has a valid manifest and is not running"
@@ -107,6 +115,16 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             consequence(&subject.name).map(|effect| finding.note("effect", effect));
         }
     }
+}
+
+/// Whether a container is yet to be made, with no init container in its way.
+fn lacks_container(pod: &Pod, running: &RuntimePod) -> bool {
+    let run_of = |name: &str| running.container(name).map(|container| &container.latest);
+    let (init, main): (Vec<_>, Vec<_>) =
+        pod.containers.iter().partition(|container| container.init);
+    let mut init_runs = init.iter().filter_map(|container| run_of(&container.name));
+    init_runs.all(|run| run.exit.as_ref().is_some_and(|exit| exit.code == 0))
+        && main.iter().any(|container| run_of(&container.name).is_none())
 }
 
 fn termination_grace(manifest: &Manifest) -> SignedDuration {
@@ -167,8 +185,10 @@ fn refused(
             let has_started =
                 started.is_some_and(|run| run.is_running || run.created_at > fact.last);
             // A command that cannot be run leaves a dead container, which is a crash loop.
-            let counts =
-                !has_started && !is_of_other_pod && *reason != NotStarted::RunContainerError;
+            let counts = !has_started
+                && !is_of_other_pod
+                && is_current(snapshot, fact)
+                && *reason != NotStarted::RunContainerError;
             counts.then_some((fact, Some((container, *reason)), why))
         }
         Message::PodNotAdmitted { pod: named, why } if is_about(named, &subject.name) => {
@@ -176,15 +196,30 @@ fn refused(
         }
         _ => None,
     });
+    let refusals: Vec<_> = refusals.collect();
     // A back-off only repeats the error before it, without its cause.
     let is_telling = |container: &Option<(_, NotStarted)>| {
         container.is_none_or(|(_, reason)| reason != NotStarted::ImagePullBackOff)
     };
-    let Some((fact, container, why)) =
-        refusals.max_by_key(|(fact, container, _)| (is_telling(container), fact.last))
+    let Some((fact, container, why)) = refusals
+        .iter()
+        .copied()
+        .max_by_key(|(fact, container, _)| (is_telling(container), fact.last))
     else {
         return false;
     };
+    // A runtime that restarts or a pod that is stopped fails the call under way, and the next works.
+    let may_be_interrupted = why.contains("context canceled")
+        || matches!(
+            container,
+            Some((_, NotStarted::CreateContainerError | NotStarted::CreateContainerConfigError))
+        );
+    let times = refusals.iter().flat_map(|(fact, ..)| &fact.recent);
+    let first = times.filter(|&&at| Some(at) > manifest.file.changed_at).min();
+    if may_be_interrupted && first.is_none_or(|&first| fact.last < first + ONE_FAILURE) {
+        verdicts.undecided(subject.text());
+        return false;
+    }
     let written = container
         .and_then(|(name, _)| pod.containers.iter().find(|container| container.name == *name));
     let (problem, line, fix) = match (container.map(|(_, reason)| reason), written) {

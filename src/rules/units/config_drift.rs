@@ -36,8 +36,12 @@ pub struct Unusable {
 
 pub type Values = BTreeMap<String, (String, Origin)>;
 
+pub fn values_on_disk(configuration: &Configuration) -> Result<Values, Unusable> {
+    values_of(configuration, &FileCopy::all(configuration.files()))
+}
+
 /// What the files mean together. A later one overrides an earlier one.
-pub fn values_of(configuration: &Configuration, copies: &[FileCopy]) -> Result<Values, Unusable> {
+fn values_of(configuration: &Configuration, copies: &[FileCopy]) -> Result<Values, Unusable> {
     if configuration.program == Program::Kubelet {
         return kubelet_values(configuration, copies);
     }

@@ -1,9 +1,9 @@
 use jiff::{SignedDuration, Timestamp};
 
-use super::config_drift::values_of;
+use super::config_drift::values_on_disk;
 use super::load_drift::{changes_process, pending_reload};
 use crate::config::Config;
-use crate::model::{FileCopy, LogEvent, Severity, Sight, Snapshot, Source, Unit, UnitDetails};
+use crate::model::{LogEvent, Severity, Sight, Snapshot, Source, Unit, UnitDetails};
 use crate::rules::words::shell_word;
 use crate::rules::{Family, Rule, Verdicts};
 
@@ -53,13 +53,9 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
         if let Some(ending) = ending(details) {
             finding.note("ended", ending);
         }
-        if let Some(configuration) = &unit.configuration {
-            let copies = FileCopy::all(configuration.files());
-            if let Some(unusable) =
-                values_of(configuration, &copies).err().filter(|unusable| unusable.certain)
-            {
-                finding.quote(&unusable.origin).note("cause", unusable.why);
-            }
+        let unusable = unit.configuration.as_ref().and_then(|files| values_on_disk(files).err());
+        if let Some(unusable) = unusable.filter(|unusable| unusable.certain) {
+            finding.quote(&unusable.origin).note("cause", unusable.why);
         }
         if pending_reload(snapshot, unit).iter().any(changes_process) {
             finding.caused_by(&["unit-needs-reload"], &unit.name);

@@ -94,7 +94,7 @@ pub fn obstacles(snapshot: &Snapshot, unit: &Unit) -> Vec<Obstacle> {
     let counts =
         |file: &File| is_broken || !(may_be_made || (is_at_rest && file.path.starts_with("/run")));
     obstacles.extend(
-        missing_files(unit, &definition)
+        missing_files(unit, definition)
             .into_iter()
             .filter(|(file, _)| counts(file))
             .map(|(_, obstacle)| obstacle),

@@ -32,7 +32,12 @@ const UPGRADE_TIME: SignedDuration = SignedDuration::from_hours(14 * 24);
 
 fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
     for unit in snapshot.watched_units() {
-        let Some(process) = &unit.process else { continue };
+        let Some(process) = &unit.process else {
+            if unit.details().is_some_and(|details| details.main_pid.is_some()) {
+                verdicts.undecided(&unit.name);
+            }
+            continue;
+        };
         if unit.is_undecided()
             || unit.all_files().any(|file| file.is_undecided())
             || process.environment.is_none()

@@ -80,8 +80,12 @@ fn skipped_lines(unit: &Unit) -> Vec<Ignored> {
     let inputs = unit.inputs_on_disk();
     let environment_files =
         unit.environment_files_of(&inputs).filter_map(|file| unit.read_environment_file(file));
-    let lines =
-        unit.on_disk().ignored.into_iter().chain(environment_files.flat_map(|file| file.ignored));
+    let lines = unit
+        .on_disk()
+        .ignored
+        .iter()
+        .cloned()
+        .chain(environment_files.flat_map(|file| file.ignored));
     let lines = lines.filter(|line| is_administrators(&line.origin.path));
     lines
         .map(|line| Ignored { evidence: vec![(&line.origin).into()], why: line.why, fix: line.fix })

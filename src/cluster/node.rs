@@ -1,0 +1,176 @@
+//! This node's own Node object: reading it, its conditions, and Events about it.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use jiff::Timestamp;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::core::v1::{Event, EventSource, Node, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::{DEADLINE, NO_ANSWER, call, connect, unless};
+use crate::config::Kubernetes;
+use crate::model::{Condition, Content, Identity, NodeObject, Notice, Snapshot};
+
+const UNINITIALISED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+const COMPONENT: &str = "nodemend";
+/// Every condition whose type starts with this is nodemend's.
+const CONDITION_PREFIX: &str = "Nodemend";
+
+impl Identity {
+    pub fn of(snapshot: &Snapshot, settings: &Kubernetes) -> Self {
+        let kubelet = snapshot.kubelet.as_ref();
+        let kubelets = || Some(kubelet?.kubeconfig.as_ref()?.path.clone());
+        let name = match kubelet {
+            _ if !settings.node_name.is_empty() => settings.node_name.clone(),
+            Some(kubelet) => kubelet.node_name.clone(),
+            None => snapshot.host.hostname.to_lowercase(),
+        };
+        Self { kubeconfig: settings.kubeconfig.get().map(PathBuf::from).or_else(kubelets), name }
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        connect(self.kubeconfig.as_ref().context("kubelet has no kubeconfig")?).await
+    }
+
+    /// A cloud provider may name a node in a way that no flag shows. kubelet's user has that name.
+    async fn name_of_user(&self) -> Option<String> {
+        let reviews = Api::<SelfSubjectReview>::all(self.connect().await.ok()?);
+        let review =
+            call(reviews.create(&PostParams::default(), &Default::default())).await.ok()?;
+        Some(review.status?.user_info?.username?.strip_prefix("system:node:")?.to_owned())
+    }
+
+    pub(super) async fn find(&self, client: &Client) -> anyhow::Result<Node> {
+        let nodes = Api::<Node>::all(client.clone());
+        let found = call(nodes.get(&self.name)).await;
+        if found.as_ref().is_err_and(|error| matches!(super::refusal_code(error), Some(403 | 404)))
+            && let Some(name) = self.name_of_user().await.filter(|name| *name != self.name)
+        {
+            return call(nodes.get(&name)).await;
+        }
+        found
+    }
+}
+
+/// `None` if the node has not registered.
+pub async fn read(identity: Identity) -> anyhow::Result<Option<NodeObject>> {
+    let read = async { unless(&[404], identity.find(&identity.connect().await?).await) };
+    let node = tokio::time::timeout(DEADLINE, read).await.context(NO_ANSWER)??;
+    Ok(node.map(|node| {
+        let addresses = node.status.and_then(|status| status.addresses).unwrap_or_default();
+        let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+        NodeObject {
+            created_at: node.metadata.creation_timestamp.map(|time| time.0),
+            addresses: addresses
+                .into_iter()
+                .map(|address| (address.type_, address.address))
+                .collect(),
+            awaits_cloud_provider: taints.iter().any(|taint| taint.key == UNINITIALISED),
+        }
+    }))
+}
+
+/// The Node, with nodemend's conditions as the API server last showed them.
+#[derive(Clone, Debug)]
+pub struct OwnNode {
+    pub name: String,
+    uid: Option<String>,
+    pub conditions: Vec<Posted>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Posted {
+    pub kind: String,
+    pub has_problem: Option<bool>,
+    pub since: Option<Timestamp>,
+}
+
+impl From<Node> for OwnNode {
+    fn from(node: Node) -> Self {
+        let all = node.status.and_then(|status| status.conditions).unwrap_or_default();
+        let ours = all.into_iter().filter(|known| known.type_.starts_with(CONDITION_PREFIX));
+        let conditions = ours.map(|known| Posted {
+            has_problem: known.status.to_lowercase().parse().ok(),
+            since: known.last_transition_time.map(|time| time.0),
+            kind: known.type_,
+        });
+        Self {
+            name: node.metadata.name.unwrap_or_default(),
+            uid: node.metadata.uid,
+            conditions: conditions.collect(),
+        }
+    }
+}
+
+impl OwnNode {
+    pub async fn find(client: &Client, identity: &Identity) -> anyhow::Result<Self> {
+        identity.find(client).await.map(Self::from)
+    }
+
+    /// Makes these nodemend's only conditions, and leaves everyone else's alone.
+    pub async fn post(&self, client: &Client, conditions: &[Condition]) -> anyhow::Result<Self> {
+        let now = Time(Timestamp::now());
+        let written = conditions.iter().map(|condition| {
+            json!({
+                "type": condition.kind,
+                "status": condition.has_problem.map_or("Unknown", |is| if is { "True" } else { "False" }),
+                "reason": condition.reason,
+                "message": condition.message,
+                "lastTransitionTime": Time(condition.since),
+                "lastHeartbeatTime": now,
+            })
+        });
+        let unwanted = self
+            .conditions
+            .iter()
+            .filter(|posted| conditions.iter().all(|condition| condition.kind != posted.kind))
+            .map(|posted| json!({"type": posted.kind, "$patch": "delete"}));
+        let list: Vec<Value> = written.chain(unwanted).collect();
+        if list.is_empty() {
+            return Ok(self.clone());
+        }
+        let patch = Patch::Strategic(json!({"status": {"conditions": list}}));
+        let options = PatchParams { field_manager: Some(COMPONENT.into()), ..Default::default() };
+        let nodes = Api::<Node>::all(client.clone());
+        call(nodes.patch_status(&self.name, &options, &patch)).await.map(Self::from)
+    }
+
+    /// The Event's name follows from the notice, so sending one twice does no harm.
+    pub async fn announce(&self, client: &Client, notice: &Notice) -> anyhow::Result<()> {
+        let digest = Content::new(serde_json::to_vec(&(&self.name, notice))?).digest();
+        let short_name = self.name.split('.').next().unwrap_or_default();
+        let event = Event {
+            metadata: ObjectMeta {
+                name: Some(format!("{short_name}.{}", &digest[..16])),
+                ..Default::default()
+            },
+            involved_object: ObjectReference {
+                api_version: Some("v1".into()),
+                kind: Some("Node".into()),
+                name: Some(self.name.clone()),
+                uid: self.uid.clone(),
+                ..Default::default()
+            },
+            type_: Some(if notice.is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(notice.reason.clone()),
+            message: Some(notice.message.to_string()),
+            first_timestamp: Some(Time(notice.first)),
+            last_timestamp: Some(Time(notice.last)),
+            count: notice.count.try_into().ok(),
+            source: Some(EventSource {
+                component: Some(COMPONENT.into()),
+                host: Some(self.name.clone()),
+            }),
+            reporting_component: Some(COMPONENT.into()),
+            reporting_instance: Some(self.name.clone()),
+            ..Default::default()
+        };
+        let events = Api::<Event>::namespaced(client.clone(), "default");
+        // One that is there already is done, and an invalid one would block the rest for ever.
+        unless(&[409, 422], call(events.create(&PostParams::default(), &event)).await).map(drop)
+    }
+}

@@ -1,0 +1,66 @@
+//! The daemon's two ties to the Kubernetes API: the report on its Node, and coordination.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::coordination::Coordinator;
+use super::monitor::Monitor;
+use crate::model::{Identity, Sight, Source, Told};
+use crate::report::node::Reporter;
+
+pub struct Fleet {
+    pub reporter: Reporter,
+    pub coordinator: Coordinator,
+    identity: Option<Identity>,
+    has_seen_everything: bool,
+}
+
+impl Fleet {
+    pub fn new(told: &Told, monitor: &Monitor, news: &Arc<Notify>) -> Self {
+        let is_on = monitor.config.kubernetes.report;
+        Self {
+            reporter: Reporter::new(told, &monitor.findings, is_on, Arc::clone(news)),
+            coordinator: Coordinator::new(told, Arc::clone(news)),
+            identity: told.identity.clone(),
+            has_seen_everything: false,
+        }
+    }
+
+    pub fn update(&mut self, monitor: &Monitor) {
+        let (snapshot, config) = (monitor.snapshot(), &*monitor.config);
+        let present = Identity::of(snapshot, &config.kubernetes);
+        if snapshot.is_unjoined() {
+            self.identity = None;
+        } else if present.kubeconfig.is_some() {
+            self.identity = Some(present.clone());
+        }
+        // Half a first look would move the conditions' transition times at every restart.
+        self.has_seen_everything |=
+            monitor.has_seen_everything() || snapshot.is_blind(Source::Files);
+        if self.has_seen_everything {
+            self.reporter.update(snapshot, &monitor.findings, config, self.identity.as_ref());
+            monitor.ledger.unfinished().inspect(|entry| self.reporter.announce(entry));
+            self.coordinator.update(monitor, self.identity.clone().unwrap_or(present));
+        }
+    }
+
+    pub fn sights(&self, monitor: &Monitor) -> [(Source, Option<Sight>); 2] {
+        let has_nobody_to_tell = monitor.config.kubernetes.report && self.identity.is_none();
+        let report = match monitor.snapshot().kubelet {
+            _ if !has_nobody_to_tell || !self.has_seen_everything => self.reporter.sight(),
+            Some(_) if !monitor.snapshot().is_unjoined() => {
+                Some(Sight::blind("kubelet has no --kubeconfig; name one in kubernetes.kubeconfig"))
+            }
+            _ => Some(Sight::not_applicable("this machine has not joined a cluster")),
+        };
+        [(Source::NodeReport, report), (Source::Coordination, self.coordinator.sight())]
+    }
+
+    pub fn told(&self) -> Told {
+        let mut told = Told { identity: self.identity.clone(), ..Told::default() };
+        self.reporter.store_in(&mut told);
+        self.coordinator.store_in(&mut told);
+        told
+    }
+}

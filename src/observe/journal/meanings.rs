@@ -1,0 +1,32 @@
+//! Remembers what recent log lines meant. A failing node repeats a few of them endlessly.
+
+use std::collections::HashMap;
+
+use crate::formats::messages;
+use crate::model::LogEvent;
+
+/// Past this many bytes it starts afresh.
+const MOST_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Meanings {
+    places: HashMap<Box<[u8]>, usize>,
+    events: Vec<Option<LogEvent>>,
+    bytes: usize,
+}
+
+impl Meanings {
+    pub fn of(&mut self, line: &[u8]) -> Option<&LogEvent> {
+        let key = messages::timeless(line);
+        if let Some(&place) = self.places.get(key) {
+            return self.events[place].as_ref();
+        }
+        if self.bytes > MOST_BYTES {
+            *self = Self::default();
+        }
+        self.bytes += key.len() + size_of::<LogEvent>();
+        self.places.insert(key.into(), self.events.len());
+        self.events.push(messages::recognise(&String::from_utf8_lossy(line)).map(LogEvent::Said));
+        self.events.last()?.as_ref()
+    }
+}

@@ -1,0 +1,57 @@
+//! Carries the snapshot over a step of the wall clock.
+
+use jiff::Timestamp;
+
+use super::Observer;
+use crate::model::{History, Sight, Snapshot, Source};
+use crate::observe::journal;
+use crate::observe::schedule::Lane;
+use crate::state::clock;
+use crate::track;
+
+impl Observer {
+    /// Brings `snapshot.now` up to date. After a step, what can be seen again is, as after a restart.
+    pub(super) fn read_clock(&mut self) {
+        let Snapshot { now, history, logs, matches, .. } = &mut self.snapshot;
+        matches.set_clock(journal::booted_at());
+        let step = clock::with(|clock, wall| {
+            *now = wall;
+            track::follow_clock(history, clock)
+        });
+        let Some(step) = step else { return };
+        log::warn!(event = "clock-stepped"; "the clock was stepped by {:#.0}", step.size());
+        logs.times().for_each(|time| step.carry(time));
+
+        let Snapshot {
+            now, mut sights, host, kubelet, network, node, logs, matches, history, ..
+        } = std::mem::take(&mut self.snapshot);
+        sights.retain(|source, sight| match source {
+            Source::Files => false,
+            Source::Systemd | Source::Cri => !matches!(sight, Sight::Seen { .. }),
+            _ => true,
+        });
+        self.snapshot = Snapshot {
+            now,
+            sights,
+            host,
+            kubelet,
+            network,
+            node,
+            logs,
+            matches,
+            history,
+            ..Snapshot::default()
+        };
+        (self.loaded, self.cri, self.looked_at) = (None, None, None);
+        self.awaited_at = Timestamp::UNIX_EPOCH;
+        for lane in [Lane::Systemd, Lane::Files, Lane::Cri, Lane::Probes] {
+            self.schedule.start_over(lane);
+        }
+    }
+
+    /// Takes on a history that was stored, in place of its own.
+    pub fn adopt(&mut self, mut history: History) {
+        track::follow_clock(&mut history, &self.snapshot.history.clock);
+        self.snapshot.history = history;
+    }
+}

@@ -1,0 +1,102 @@
+//! Decides what systemd is asked, so that one unit's news costs no more among thousands.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{NOW, Observer, SOON};
+use crate::model::Source;
+use crate::observe::files::Overtaken;
+use crate::observe::schedule::Lane;
+use crate::observe::systemd::{Bus, Loaded, Question, Signal, Stale};
+
+/// What has been heard, and what has been asked, since systemd was last read.
+#[derive(Default)]
+pub(super) struct Agenda {
+    /// No reload has happened.
+    pub definitions_stand: bool,
+    stale: Stale,
+    list_again_at: Option<Instant>,
+    with_files: BTreeSet<String>,
+    overtaken: Overtaken,
+}
+
+impl Observer {
+    pub(super) fn take_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::Everything => {
+                self.agenda.definitions_stand = false;
+                self.schedule.ask(Lane::Systemd, NOW);
+            }
+            Signal::Service(name) => {
+                let is_watched = self.config.units.watches(&name);
+                self.agenda.stale.watched |= is_watched;
+                self.agenda.stale.services.insert(name);
+                self.schedule.ask(Lane::Systemd, if is_watched { NOW } else { SOON });
+            }
+        }
+    }
+
+    pub(super) fn question(&mut self) -> Question {
+        let (rescan, agenda) = (self.rescan(), &mut self.agenda);
+        let stand = std::mem::replace(&mut agenda.definitions_stand, true) && self.bus.is_some();
+        let known = self.loaded.clone().filter(|_| stand);
+        let mut stale = std::mem::take(&mut agenda.stale);
+        match &known {
+            Some(known) => {
+                stale.watched |=
+                    (known.manager.read_at..=self.snapshot.now).contains(&self.awaited_at)
+            }
+            None => agenda.with_files.clear(),
+        }
+        stale.list = known.is_none() || agenda.list_again_at <= Some(Instant::now());
+        if stale.list {
+            agenda.list_again_at = Some(Instant::now() + rescan);
+        }
+        Question {
+            config: Arc::clone(&self.config),
+            known,
+            stale,
+            with_files: agenda.with_files.clone(),
+            detailed: self.wants.unit_details.clone(),
+        }
+    }
+
+    pub(super) fn take_units(&mut self, result: anyhow::Result<(Bus, Loaded)>) {
+        let Some((bus, loaded)) = self.seen(Source::Systemd, result) else {
+            self.repeat(Lane::Systemd, SOON);
+            if !self.files_are_in_step {
+                self.schedule.ask(Lane::Files, NOW);
+            }
+            return;
+        };
+        let next = self.agenda.list_again_at.map_or(NOW, |at| at.duration_since(Instant::now()));
+        self.repeat(Lane::Systemd, next);
+        if self.loaded.as_deref() != Some(&loaded) || !self.files_are_in_step {
+            self.schedule.ask(Lane::Files, NOW);
+        }
+        (self.bus, self.loaded) = (Some(bus), Some(Arc::new(loaded)));
+    }
+
+    /// Files from after a reload or a restart must not be compared with what systemd said before it.
+    /// Its signal may be stuck in a frozen bus.
+    pub(super) fn catch_up_with_systemd(&mut self, overtaken: Overtaken) {
+        let is_news = overtaken != self.agenda.overtaken && overtaken != Overtaken::default();
+        if is_news && !self.snapshot.is_blind(Source::Systemd) {
+            self.agenda.stale.watched = true;
+            self.files_are_in_step = false;
+            self.schedule.ask(Lane::Systemd, NOW);
+        }
+        self.agenda.overtaken = overtaken;
+    }
+
+    /// For the unwatched units whose files may no longer be those that are loaded.
+    pub(super) fn ask_for_files_of(&mut self, units: BTreeSet<String>) {
+        if !units.is_subset(&self.agenda.with_files) {
+            self.agenda.stale.services.extend(units.difference(&self.agenda.with_files).cloned());
+            self.schedule.ask(Lane::Systemd, NOW);
+        }
+        self.agenda.with_files = units;
+    }
+}

@@ -1,0 +1,226 @@
+//! Whether the cluster lets a repair begin. What is broken waits only for people; what still works
+//! also waits for its turn.
+
+use std::num::NonZeroU8;
+
+use jiff::Timestamp;
+
+use crate::model::{
+    Board, Entry, Finding, Hold, Ledger, Masked, Member, Outcome, Reason, Severity, Slot,
+};
+use crate::rules::{self, words::listed};
+
+pub fn of_cluster(board: &Board, is_urgent: bool) -> Option<Hold> {
+    if let Some(pause) = board.pauses.first() {
+        let text = format!("the cluster's pause \"{}\": {}", pause.name, pause.reason);
+        return Some(Hold::new(Reason::Paused, text));
+    }
+    let halt = board.halts.first().filter(|_| !is_urgent)?;
+    let text = format!(
+        "on {}, {}; `nodemend cluster resume --halt` allows more repairs",
+        halt.node, halt.reason
+    );
+    Some(Hold::new(Reason::Halted, text))
+}
+
+pub fn of_node(node: &Member, is_urgent: bool) -> Option<Hold> {
+    if node.is_missing && !is_urgent {
+        let text = format!("there is no Node {}; kubernetes.node_name can name another", node.name);
+        return Some(Hold::new(Reason::Cluster, text));
+    }
+    let paused = node.pause.as_ref().map(|value| {
+        let key = Member::PAUSE_ANNOTATION;
+        Hold::new(Reason::Paused, format!("the Node has the annotation {key}={value}"))
+    });
+    paused.or_else(|| at_work(node, "the node"))
+}
+
+/// With one control-plane node away, the next may be the one that etcd's quorum needs.
+pub fn of_control_plane(own: &Member, all: &[Member]) -> Option<Hold> {
+    all.iter().filter(|other| other.name != own.name).find_map(|other| {
+        let who = format!("the control-plane node {}", other.name);
+        let down = || Hold::new(Reason::Slot, format!("{who} is not Ready"));
+        at_work(other, &who).or_else(|| (!other.is_ready).then(down))
+    })
+}
+
+fn at_work(node: &Member, who: &str) -> Option<Hold> {
+    match node.updater {
+        Some(updater) => {
+            Some(Hold::new(Reason::Updating, format!("{updater} is at work on {who}")))
+        }
+        None => node.is_cordoned.then(|| Hold::new(Reason::Cordoned, format!("{who} is cordoned"))),
+    }
+}
+
+/// Control-plane nodes share slot 0, which is why they go one at a time. Others take it last.
+pub fn free_slot(board: &Board, node: &Member, slots: NonZeroU8) -> Result<u32, Hold> {
+    let open_to_it = 0..if node.is_control_plane { 1 } else { u32::from(slots.get()) };
+    // Nodes with a higher setting may hold higher numbers, and those count too.
+    let has_room = board.slots.len() < slots.get().into() && own_slot(board, node).is_none();
+    open_to_it.rev().find(|&number| has_room && is_free(board, number)).ok_or_else(|| {
+        let holders = listed(board.slots.iter().map(|slot| &slot.node));
+        Hold::new(Reason::Slot, format!("it still works, and waits for the repair on {holders}"))
+    })
+}
+
+fn is_free(board: &Board, number: u32) -> bool {
+    board.slots.iter().all(|slot| slot.number != number)
+}
+
+fn own_slot<'a>(board: &'a Board, node: &Member) -> Option<&'a Slot> {
+    board.slots.iter().find(|slot| *slot.node == *node.name)
+}
+
+/// The slot to keep while a repair runs. A control-plane node that needed none takes one if it
+/// can, so that the others wait for it.
+pub fn slot_during(
+    board: &Board,
+    node: &Member,
+    repair: Option<(Timestamp, Masked)>,
+) -> Option<Slot> {
+    own_slot(board, node).cloned().or_else(|| {
+        let (since, summary) = repair.filter(|_| node.is_control_plane && is_free(board, 0))?;
+        Some(Slot::new(0, node, summary, since))
+    })
+}
+
+/// Why this ended repair should stop the others.
+pub fn halt_for(entry: &Entry) -> Option<Masked> {
+    let how = match entry.outcome {
+        Outcome::Failed => "failed",
+        Outcome::Undone => "was undone",
+        _ => return None,
+    };
+    Some(format!("repair {} ({}) {how}: {}", entry.id, entry.summary, entry.detail).into())
+}
+
+/// How one of this node's last repairs ended, as far as its slot cares.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ending {
+    started_at: Timestamp,
+    /// It changed the node, and stopped before anything was verified.
+    is_half_done: bool,
+    node_is_broken: bool,
+}
+
+pub fn endings(ledger: &Ledger, findings: &[Finding]) -> Vec<Ending> {
+    const LAST: usize = 8;
+    // The operator's own rules have no say in repairs.
+    let mut built_in = findings.iter().filter(|finding| rules::named(&finding.rule).is_some());
+    let is_broken = built_in.any(|finding| finding.severity == Severity::Critical);
+    let ended = ledger.entries.iter().rev().filter(|entry| entry.ended_at.is_some());
+    let endings = ended.take(LAST).map(|entry| {
+        let is_half_done = entry.outcome == Outcome::Abandoned && entry.acted;
+        Ending {
+            started_at: entry.started_at,
+            is_half_done,
+            node_is_broken: is_half_done && is_broken,
+        }
+    });
+    endings.collect()
+}
+
+/// A slot is given back only by a node that can account for it. Any other is left to expire.
+/// `taken_at` is when this process took one, which it may not have needed after all.
+pub fn is_done_with(
+    slot: &Slot,
+    endings: &[Ending],
+    taken_at: Option<Timestamp>,
+    now: Timestamp,
+) -> bool {
+    let since_then = endings.iter().filter(|ending| ending.started_at >= slot.since);
+    match since_then.min_by_key(|ending| ending.started_at) {
+        Some(ending) => !ending.is_half_done || (!ending.node_is_broken && now < slot.expires_at),
+        None => taken_at == Some(slot.since),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Halt, Pause};
+
+    const THEN: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn member(name: &str, is_control_plane: bool) -> Member {
+        Member { name: name.to_owned(), is_control_plane, is_ready: true, ..Member::default() }
+    }
+
+    #[test]
+    fn no_order_of_asking_and_ending_overfills_the_slots() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let nodes: Vec<_> =
+            (0..8).map(|number| member(&format!("n{number}"), number < 3)).collect();
+        for slots in (1..5).filter_map(NonZeroU8::new) {
+            let (mut board, mut fullest) = (Board::default(), 0);
+            for _ in 0..2000 {
+                let node = random.choice(&nodes).unwrap();
+                board.slots.retain(|slot| *slot.node != *node.name);
+                let given = free_slot(&board, node, slots).ok().filter(|_| random.bool());
+                board
+                    .slots
+                    .extend(given.map(|number| Slot::new(number, node, Masked::default(), THEN)));
+                let holds =
+                    |node: &&Member| board.slots.iter().any(|slot| *slot.node == *node.name);
+                assert!(nodes[..3].iter().filter(holds).count() <= 1);
+                fullest = fullest.max(board.slots.len());
+            }
+            assert_eq!(fullest, usize::from(slots.get()));
+        }
+    }
+
+    #[test]
+    fn a_slot_is_given_back_only_with_an_account_of_its_repair() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let slot =
+            Slot { expires_at: at(20), ..Slot::new(0, &member("a", false), "b".into(), at(10)) };
+        let ending = |second, is_half_done, node_is_broken| {
+            [Ending { started_at: at(second), is_half_done, node_is_broken }]
+        };
+        assert!(is_done_with(&slot, &ending(11, false, false), None, at(99)));
+        assert!(is_done_with(&slot, &ending(11, true, false), None, at(19)));
+        assert!(is_done_with(&slot, &[], Some(at(10)), at(99)), "it was never used");
+        assert!(
+            !is_done_with(&slot, &ending(11, true, false), None, at(20)),
+            "it came back too late"
+        );
+        assert!(!is_done_with(&slot, &ending(11, true, true), Some(at(10)), at(19)));
+        assert!(
+            !is_done_with(&slot, &ending(9, false, false), None, at(19)),
+            "its ledger was lost"
+        );
+    }
+
+    #[test]
+    fn an_urgent_repair_of_the_control_plane_makes_the_others_wait() {
+        let (mut board, repair) = (Board::default(), Some((THEN, Masked::default())));
+        assert_eq!(slot_during(&board, &member("worker", false), repair.clone()), None);
+        board.slots.extend(slot_during(&board, &member("a", true), repair.clone()));
+        assert!(free_slot(&board, &member("b", true), NonZeroU8::MAX).is_err());
+        assert_eq!(slot_during(&board, &member("b", true), repair), None);
+    }
+
+    #[test]
+    fn a_halt_lets_the_broken_through_and_a_pause_does_not() {
+        let mut board = Board::default();
+        let reasons =
+            |board: &Board| [false, true].map(|is| of_cluster(board, is).map(|hold| hold.reason));
+        assert_eq!(reasons(&board), [None, None]);
+        board.halts.push(Halt { node: "a".into(), reason: "b".into(), since: THEN });
+        assert_eq!(reasons(&board), [Some(Reason::Halted), None]);
+        board.pauses.push(Pause { name: "a".into(), reason: "b".into(), since: THEN, until: THEN });
+        assert_eq!(reasons(&board), [Some(Reason::Paused); 2]);
+    }
+
+    #[test]
+    fn a_control_plane_node_waits_for_the_others_to_be_in_service() {
+        let own = Member { is_ready: false, ..member("a", true) };
+        let reason = |other| of_control_plane(&own, &[own.clone(), other]).map(|hold| hold.reason);
+        let other = member("b", true);
+        assert_eq!(reason(other.clone()), None);
+        assert_eq!(reason(Member { is_ready: false, ..other.clone() }), Some(Reason::Slot));
+        assert_eq!(reason(Member { is_cordoned: true, ..other.clone() }), Some(Reason::Cordoned));
+        assert_eq!(reason(Member { updater: Some("kured"), ..other }), Some(Reason::Updating));
+    }
+}

@@ -1,0 +1,131 @@
+//! Findings and repairs on the Node object, as conditions and Events.
+
+mod conditions;
+mod notices;
+mod send;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+
+use self::notices::Announced;
+use self::send::{Outbox, Target};
+use crate::config::Config;
+use crate::model::{Entry, Finding, Identity, Masked, Notice, Sight, Snapshot, Told};
+
+/// The API server's limit on an Event's note.
+const LONGEST_MESSAGE: usize = 1024;
+
+/// `unit-needs-restart` becomes `UnitNeedsRestart`.
+fn reason_of(rule: &str) -> String {
+    let capitalised = |word: &str| {
+        let mut letters = word.chars();
+        letters
+            .next()
+            .map(|first| first.to_ascii_uppercase())
+            .into_iter()
+            .chain(letters)
+            .collect::<String>()
+    };
+    rule.split('-').map(capitalised).collect()
+}
+
+fn headline(finding: &Finding) -> String {
+    let place =
+        finding.evidence.first().and_then(|at| Some(format!(" ({}:{})", at.path, at.line?)));
+    format!("{}: {}{}", finding.severity, finding.summary, place.unwrap_or_default())
+}
+
+fn clipped(message: &str) -> Masked {
+    Masked::new(&message[..message.floor_char_boundary(LONGEST_MESSAGE)])
+}
+
+/// Decides what there is to say. Two tasks say it, so no caller ever waits for the API server.
+pub struct Reporter {
+    outbox: watch::Sender<Outbox>,
+    senders: Option<(Target, JoinSet<()>)>,
+    /// Rung when the senders have something that `sight` or `store_in` would show.
+    news: Arc<Notify>,
+    is_on: bool,
+    announced: Announced,
+    announced_repair: u64,
+}
+
+impl Reporter {
+    /// `open` are the findings from before a restart, which have had their Events.
+    pub fn new(told: &Told, open: &[Finding], is_on: bool, news: Arc<Notify>) -> Self {
+        let mut announced = Announced::new();
+        if told.has_conditions {
+            notices::of_findings(&mut announced, open, Timestamp::UNIX_EPOCH);
+        }
+        let outbox = watch::Sender::new(Outbox {
+            has_conditions: told.has_conditions,
+            notices: told.notices.clone(),
+            ..Outbox::default()
+        });
+        Self { outbox, senders: None, news, is_on, announced, announced_repair: 0 }
+    }
+
+    /// `identity` is `None` while the node has none.
+    pub fn update(
+        &mut self,
+        snapshot: &Snapshot,
+        findings: &[Finding],
+        config: &Config,
+        identity: Option<&Identity>,
+    ) {
+        self.is_on = config.kubernetes.report && identity.is_some();
+        if self.is_on {
+            let has_own_rules = config.rules.iter().next().is_some();
+            let before = self.outbox.borrow().conditions.clone();
+            let conditions = conditions::derive(
+                findings,
+                &snapshot.sights,
+                has_own_rules,
+                &before,
+                snapshot.now,
+            );
+            self.outbox.send_if_modified(|outbox| outbox.set_conditions(conditions, snapshot.now));
+            let notices = notices::of_findings(&mut self.announced, findings, snapshot.now);
+            notices.into_iter().for_each(|notice| self.enqueue(notice));
+        } else {
+            self.announced.clear();
+            self.outbox.send_if_modified(Outbox::clear);
+        }
+        // Conditions that nobody keeps current are taken off the Node.
+        let target = identity.filter(|_| self.is_on || self.outbox.borrow().has_conditions).map(
+            |identity| Target {
+                identity: identity.clone(),
+                heartbeat: config.kubernetes.heartbeat.unsigned(),
+            },
+        );
+        if target.as_ref() != self.senders.as_ref().map(|(target, _)| target) {
+            self.senders = target
+                .map(|target| (target.clone(), send::start(&target, &self.outbox, &self.news)));
+        }
+    }
+
+    /// For a repair that has begun or ended.
+    pub fn announce(&mut self, entry: &Entry) {
+        let is_known = std::mem::replace(&mut self.announced_repair, entry.id) == entry.id;
+        if self.is_on && (entry.ended_at.is_some() || !is_known) {
+            self.enqueue(notices::of_repair(entry));
+        }
+    }
+
+    fn enqueue(&self, notice: Notice) {
+        self.outbox.send_modify(|outbox| notices::enqueue(&mut outbox.notices, notice));
+    }
+
+    /// `None` until the first attempt has ended.
+    pub fn sight(&self) -> Option<Sight> {
+        self.outbox.borrow().sight().filter(|_| self.is_on)
+    }
+
+    pub fn store_in(&self, told: &mut Told) {
+        let outbox = self.outbox.borrow();
+        (told.has_conditions, told.notices) = (outbox.has_conditions, outbox.notices.clone());
+    }
+}
