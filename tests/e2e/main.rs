@@ -4,6 +4,7 @@ mod analyze;
 mod causes;
 mod cluster;
 mod control_plane;
+mod faults;
 mod http;
 mod manifest_differential;
 mod manifest_repairs;
