@@ -13,6 +13,7 @@ mod packages;
 mod prometheus;
 mod security;
 mod service;
+mod soak;
 mod static_pods;
 mod support;
 mod unit_differential;
