@@ -134,10 +134,15 @@ impl<'a> Subject<'a> {
 }
 
 /// When a manifest last changed or came back. kubelet stops a pod whose manifest is away, half
-/// written or different, and that is no fault of the pod's.
+/// written or different, and that is no fault of the pod's. A duplicate that loses counts too,
+/// because kubelet runs it from its save until the next scan.
 pub fn last_disturbed(snapshot: &Snapshot, manifest: Option<&Manifest>) -> Option<jiff::Timestamp> {
-    let history = snapshot.history.manifests.get(&PodName::of(manifest?.pod()?));
-    manifest?.file.changed_at.max(history.and_then(|history| history.disturbed_at))
+    let pod = manifest?.pod()?;
+    let files = snapshot.static_pods.valid();
+    let own = files.filter(|(_, other)| other.name == pod.name && other.namespace == pod.namespace);
+    let history = snapshot.history.manifests.get(&PodName::of(pod));
+    let changed_at = own.filter_map(|(manifest, _)| manifest.file.changed_at).max();
+    changed_at.max(history.and_then(|history| history.disturbed_at))
 }
 
 /// Whether the kubelet that runs now has logged a failure since it reached the runtime that runs
