@@ -92,7 +92,9 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
     for name in runs(text, |byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
         let inside_secret = secrets.last().is_some_and(|secret| secret.end > name.start);
         let is_bearer = &text[name.clone()] == "Bearer";
-        if inside_secret || !(is_bearer || is_secret(&text[name.clone()], "value")) {
+        let names_a_secret =
+            || may_have_value(text, &name) && is_secret(&text[name.clone()], "value");
+        if inside_secret || !(is_bearer || names_a_secret()) {
             continue;
         }
         let value = value_after(text, name.clone(), &line_ends).filter(|value| !value.is_empty());
@@ -101,6 +103,12 @@ fn named_values(text: &str) -> Vec<Range<usize>> {
         );
     }
     secrets
+}
+
+/// False for most words of a sentence, and far cheaper than judging the word.
+fn may_have_value(text: &str, name: &Range<usize>) -> bool {
+    let next = text[name.end..].bytes().find(|byte| !b"\\\"' ".contains(byte));
+    matches!(next, Some(b':' | b'=')) || text[name.start..].starts_with("--")
 }
 
 /// Where the value stands in `A=b`, `"A=b c"`, `--a b`, `a: b`, `a = "b"` and `"a": "b"`.

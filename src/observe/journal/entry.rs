@@ -5,11 +5,12 @@ use std::io;
 
 use jiff::Timestamp;
 
+use super::Batch;
+use super::interpreter::Interpreter;
 use super::library::Journal;
-use super::meanings::Meanings;
 use super::own_rules::Counter;
 use super::sender::Sender;
-use super::{Batch, Tally};
+
 use crate::config::Units;
 use crate::formats::patterns::Stream;
 use crate::formats::{container_log, messages};
@@ -23,8 +24,7 @@ const LAST_LINES: usize = 400;
 pub struct Collector {
     pub own_rules: Counter,
     watched: Watched,
-    meanings: Meanings,
-    tally: Tally,
+    interpreter: Interpreter,
     batch: Batch,
     /// Units whose last words are still to be fetched.
     failed: BTreeSet<String>,
@@ -52,8 +52,7 @@ impl Collector {
         Self {
             own_rules,
             watched: Watched { units, last: Default::default() },
-            meanings: Meanings::default(),
-            tally: Tally::default(),
+            interpreter: Interpreter::default(),
             batch: Batch::default(),
             failed: BTreeSet::new(),
             line: Vec::new(),
@@ -85,12 +84,12 @@ impl Collector {
         self.line = line;
     }
 
-    fn said(&mut self, sender: &mut Sender<'_, '_>, line: &[u8]) -> Option<()> {
-        let event = self.meanings.of(line)?;
-        let at = time_in_this_boot(sender.journal)?;
-        let unit = sender.unit().filter(|unit| self.watched.has(unit))?;
-        self.tally.note(unit, event, at, line);
-        Some(())
+    fn said(&mut self, sender: &mut Sender<'_, '_>, line: &[u8]) {
+        let watched = &mut self.watched;
+        self.interpreter.read(line, move || {
+            let at = time_in_this_boot(sender.journal)?;
+            Some((Sender::unit(sender).filter(|unit| watched.has(unit))?, at))
+        });
     }
 
     fn noted_by_systemd(&mut self, sender: &mut Sender<'_, '_>, text: &str) -> Option<()> {
@@ -110,13 +109,18 @@ impl Collector {
         Some(())
     }
 
+    /// Lets go of what it remembers only to be quick. Call it between batches.
+    pub fn shed(&mut self) {
+        self.interpreter = Interpreter::default();
+    }
+
     /// How many the next batch has so far.
     pub fn entries(&self) -> u64 {
         self.batch.entries
     }
 
     pub fn take<'l>(&mut self, open: impl Fn() -> io::Result<Journal<'l>>) -> Batch {
-        std::mem::take(&mut self.tally).add_to(&mut self.batch, None);
+        self.interpreter.add_to(&mut self.batch);
         for unit in std::mem::take(&mut self.failed) {
             if let Some(fact) = open().ok().and_then(|mut journal| last_words(&mut journal, &unit))
             {

@@ -4,6 +4,7 @@ mod cursor;
 mod entry;
 pub mod export;
 mod files;
+mod interpreter;
 mod journald;
 mod library;
 mod meanings;

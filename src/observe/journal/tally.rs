@@ -15,27 +15,32 @@ pub struct Tally {
     /// By unit. Each fact has its first line, which is not yet its evidence.
     facts: BTreeMap<String, BTreeMap<LogEvent, (LogFact, Vec<u8>)>>,
     containers_changed: bool,
+    has_overflowed: bool,
 }
 
 impl Tally {
-    pub fn note(&mut self, unit: &str, event: &LogEvent, at: Timestamp, line: &[u8]) {
+    /// Returns whether this is a new fact at a time when others have had to go.
+    pub fn note(&mut self, unit: &str, event: &LogEvent, at: Timestamp, line: &[u8]) -> bool {
         if matches!(event, LogEvent::Said(Message::ContainerChanged)) {
             self.containers_changed = true;
-            return;
+            return false;
         }
         let facts = match self.facts.get_mut(unit) {
             Some(facts) => facts,
             None => self.facts.entry(unit.to_owned()).or_default(),
         };
         if let Some((fact, _)) = facts.get_mut(event) {
-            return fact.repeat(at);
+            fact.repeat(at);
+            return false;
         }
         if facts.len() >= Logs::MOST_FACTS {
             drop_stalest(facts, Logs::MOST_FACTS / 4);
+            self.has_overflowed = true;
         }
         // The key has the event until the fact is finished.
         let fact = LogFact::new("", LogEvent::Restarted, at, Evidence::default());
         facts.insert(event.clone(), (fact, Masked::quotable(line).to_owned()));
+        self.has_overflowed
     }
 
     /// `file` is where the lines are from, if not from the journal.
