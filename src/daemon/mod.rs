@@ -28,7 +28,7 @@ use self::persistence::Persistence;
 use self::repairs::Repairs;
 use crate::config::{self, ConfigError, Loaded, RemediationMode};
 use crate::model::{Entry, Sight, Sights, Source, Told};
-use crate::observe::{Mode, files, footprint};
+use crate::observe::{Mode, files};
 use crate::report::http::{Endpoints, Exporter};
 use crate::report::metrics::Metrics;
 use crate::report::{RemediationStatus, Status};
@@ -250,30 +250,30 @@ impl Daemon {
     fn beat(&mut self) {
         notify(&[NotifyState::Watchdog]);
         self.endpoints.pulse.beat(self.is_ready);
-        footprint::release_heap();
-        footprint::release_code();
+
         if self.progress_saved_at.elapsed() >= SAVE_PROGRESS_EVERY {
             self.save_progress();
         }
-        if self.adopt_what_was_found() {
-            self.evaluate();
-        }
         let is_state_blind = self.monitor.snapshot().is_blind(Source::State);
-        if self.serve_http() || is_state_blind != self.persistence.sight().is_blind() {
+        let changes = [
+            self.adopt_what_was_found(),
+            self.serve_http(),
+            is_state_blind != self.persistence.sight().is_blind(),
+        ];
+        if changes.contains(&true) {
             self.evaluate();
         }
     }
 
     fn save_progress(&mut self) {
-        let Memory { logs, matches, open, .. } = self.monitor.memory();
-        let journal_cursor = self.monitor.observer.journal_cursor.clone();
+        let snapshot = self.monitor.snapshot();
         self.saved_told = self.fleet.told();
         self.persistence.save_progress(&Progress {
             boot_id: files::boot_id(),
-            journal_cursor,
-            logs,
-            matches,
-            open,
+            journal_cursor: self.monitor.observer.journal_cursor.clone(),
+            logs: snapshot.logs.clone(),
+            matches: snapshot.matches.clone(),
+            open: self.monitor.open(),
             told: self.saved_told.clone(),
         });
         self.progress_saved_at = Instant::now();

@@ -134,12 +134,16 @@ impl Monitor {
         &self.observer.snapshot
     }
 
+    pub fn open(&self) -> Vec<Open> {
+        self.tracker.stored()
+    }
+
     pub fn memory(&self) -> Memory {
         Memory {
             history: self.snapshot().history.clone(),
             logs: self.snapshot().logs.clone(),
             matches: self.snapshot().matches.clone(),
-            open: self.tracker.stored(),
+            open: self.open(),
             ledger: Arc::clone(&self.ledger),
         }
     }

@@ -24,10 +24,11 @@ const CHECK_EVERY: Duration = Duration::from_secs(60);
 const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 
+/// What is wanted and what is written are nearly always the same, and then they are one copy.
 #[derive(Clone, Default, PartialEq)]
 struct Documents {
-    history: History,
-    progress: Progress,
+    history: Arc<History>,
+    progress: Arc<Progress>,
 }
 
 /// What a store held when it opened, until the daemon takes it on.
@@ -103,7 +104,9 @@ impl Persistence {
         let (wanted, wishes) = watch::channel(documents.clone());
         let (outcomes, written) = watch::channel(outcome);
         tokio::spawn(write_changes(writer, wishes, outcomes));
-        Ok((Self { ledger, found, wanted, written }, documents.history, documents.progress))
+        let Documents { history, progress } = documents;
+        let persistence = Self { ledger, found, wanted, written };
+        Ok((persistence, Arc::unwrap_or_clone(history), Arc::unwrap_or_clone(progress)))
     }
 
     /// From a store that opened late. It has to take the place of what was gathered without it.
@@ -139,10 +142,10 @@ impl Persistence {
     }
 }
 
-fn replace<T: Clone + PartialEq>(slot: &mut T, value: &T) -> bool {
-    let differs = slot != value;
+fn replace<T: Clone + PartialEq>(slot: &mut Arc<T>, value: &T) -> bool {
+    let differs = **slot != *value;
     if differs {
-        slot.clone_from(value);
+        *slot = Arc::new(value.clone());
     }
     differs
 }
@@ -179,10 +182,11 @@ struct Writer {
 impl Writer {
     fn open(&mut self) -> anyhow::Result<Documents> {
         let store = Arc::new(try_lock_store()?);
-        let stored = Documents { history: store.load()?, progress: store.load()? };
+        let stored =
+            Documents { history: Arc::new(store.load()?), progress: Arc::new(store.load()?) };
         // Whoever asked for this may have given up waiting, and gone on without it.
-        if stored.history != self.written.history && stored.history != History::default() {
-            let found = (stored.history.clone(), stored.progress.told.clone());
+        if stored.history != self.written.history && *stored.history != History::default() {
+            let found = (History::clone(&stored.history), stored.progress.told.clone());
             *self.found.lock().unwrap_or_else(PoisonError::into_inner) = Some(found);
         }
         // Last, so that nobody sees this ledger without what was found beside it.
@@ -194,8 +198,8 @@ impl Writer {
     /// What can be read of a store that does not open.
     fn peek(&mut self) -> Documents {
         self.ledger.peek();
-        self.written.history = state::read(directory()).unwrap_or_default();
-        self.written.progress = state::read(directory()).unwrap_or_default();
+        self.written.history = Arc::new(state::read(directory()).unwrap_or_default());
+        self.written.progress = Arc::new(state::read(directory()).unwrap_or_default());
         self.written.clone()
     }
 
@@ -230,14 +234,14 @@ fn is_read_only(root: &str) -> bool {
     mount.is_some_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
-fn save_if_changed<T: Document + Clone + PartialEq>(
+fn save_if_changed<T: Document + PartialEq>(
     store: &Store,
-    written: &mut T,
-    wanted: &T,
+    written: &mut Arc<T>,
+    wanted: &Arc<T>,
 ) -> anyhow::Result<()> {
-    if written != wanted {
-        store.save(wanted)?;
-        written.clone_from(wanted);
+    if !Arc::ptr_eq(written, wanted) && written != wanted {
+        store.save(&**wanted)?;
     }
+    *written = Arc::clone(wanted);
     Ok(())
 }

@@ -109,26 +109,23 @@ impl Repairs {
     }
 
     pub fn start(&mut self, monitor: &Monitor, job: Job, caller: Option<Caller>) {
-        let refusal = match &self.ledger {
-            _ if self.running.is_some() => {
-                "another repair is under way; `nodemend status` shows it"
-            }
-            _ if matches!(job, Job::Manual(_)) && monitor.ledger.unfinished().is_some() => {
-                "an interrupted repair has to end first; `nodemend status` shows it"
-            }
-            ledger => {
-                let mut machine =
-                    Live::new(Arc::clone(&monitor.config), Arc::clone(ledger), monitor.memory());
-                let work = move || {
-                    tokio::runtime::Builder::new_current_thread()
-                        .enable_all()
-                        .build()?
-                        .block_on(machine.run(job))
-                };
-                return self.spawn(work, caller);
-            }
+        let refusal = if self.running.is_some() {
+            Some("another repair is under way")
+        } else {
+            let must_wait = matches!(job, Job::Manual(_)) && monitor.ledger.unfinished().is_some();
+            must_wait.then_some("an interrupted repair has to end first")
         };
-        caller.into_iter().for_each(|caller| caller.reply(Err::<(), _>(refusal.to_owned())));
+        if let Some(why) = refusal {
+            let refusal = Err::<(), _>(format!("{why}; `nodemend status` shows it"));
+            return caller.into_iter().for_each(|caller| caller.reply(refusal.clone()));
+        }
+        let mut machine =
+            Live::new(Arc::clone(&monitor.config), Arc::clone(&self.ledger), monitor.memory());
+        let work = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(machine.run(job))
+        };
+        self.spawn(work, caller);
     }
 
     /// Answers once the pause or the resume is on disk.

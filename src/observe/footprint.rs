@@ -23,13 +23,10 @@ static CODE: LazyLock<Vec<Range<usize>>> = LazyLock::new(|| {
         .map_or(Vec::new(), |binary| unmodified(&mappings, &binary.to_string_lossy()))
 });
 
-/// By itself glibc gives back only the heap's end, so one busy minute would set the size for good.
-pub fn release_heap() {
+pub fn release() {
+    // By itself glibc gives back only the heap's end, so one busy minute would set the size for good.
     #[cfg(target_env = "gnu")]
     malloc_trim(0);
-}
-
-pub fn release_code() {
     for range in CODE.iter() {
         // SAFETY: the range is read-only and equal to its file, so the next access reads the same.
         unsafe { madvise(range.start as *mut c_void, range.len(), MADV_DONTNEED) };

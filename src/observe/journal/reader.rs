@@ -91,6 +91,7 @@ fn read(library: &Library, order: Order) -> Result<(), Failure> {
     let mut start = Some(order.start);
     while let Some(from) = start {
         start = reading.follow(from)?;
+        reading.collector.shed();
     }
     Ok(())
 }
@@ -191,8 +192,7 @@ impl<'l> Reading<'l> {
             }
             self.report(cursor.clone())?;
             if reported_at.replace(Instant::now()).is_none() {
-                footprint::release_heap();
-                footprint::release_code();
+                footprint::release();
             }
 
             let should_reopen = if !caught_up {

@@ -66,8 +66,8 @@ pub struct Observer {
     loaded: Option<Arc<Loaded>>,
     agenda: units::Agenda,
     files_are_in_step: bool,
-    /// A look at the files runs most of the code that there is.
-    holds_code: bool,
+    /// A look at the files or at the runtime touches most of the code that there is.
+    holds_pages: bool,
     interests: watch::Sender<Arc<Interests>>,
     retries: u32,
     /// The last time at which a rule wanted to see the runtime, changed or not.
@@ -106,8 +106,7 @@ impl Observer {
             loaded: None,
             agenda: units::Agenda::default(),
             files_are_in_step: false,
-            holds_code: false,
-
+            holds_pages: false,
             interests: watch::Sender::default(),
             retries: 0,
             awaited_at: Timestamp::UNIX_EPOCH,
@@ -198,37 +197,39 @@ impl Observer {
     /// Returns when the snapshot has changed, or the journal's counts have. True for the former.
     /// Dropping the future loses nothing.
     pub async fn advance(&mut self) -> bool {
-        if self.holds_code && self.schedule.is_settled() {
-            self.holds_code = false;
-            footprint::release_code();
+        if self.holds_pages && self.schedule.is_settled() {
+            self.holds_pages = false;
+            footprint::release();
         }
         loop {
             self.read_clock();
             let next = self.schedule.next();
             let due = async { tokio::time::sleep_until(next?.0).map(|()| next).await };
             let changed = tokio::select! {
-                           biased;
-                           Some((lane, seen)) = self.looks.next() => {
-                               self.read_clock();
-                               self.schedule.finish(lane, self.mode == Mode::Follow);
-                               !self.schedule.is_void(lane) && self.take(seen)
-                           }
-                           Some((_, lane)) = due => {
-            self.read_clock();
-                               if self.start(lane) { continue } else { true }
-                           }
-                           Some(event) = self.events.1.recv() => match event {
-                               Event::Journal(answer) => self.take_logs(Source::Journal, answer),
-                               hint => {
-                                   self.take_hint(hint);
-                                   continue;
-                               }
-                           },
-                       };
+                biased;
+                Some((lane, seen)) = self.looks.next() => self.finish(lane, seen),
+                Some((_, lane)) = due => if self.start(lane) { continue } else { true },
+                Some(event) = self.events.1.recv() => match event {
+                    Event::Journal(answer) => self.take_logs(Source::Journal, answer),
+                    hint => {
+                        self.take_hint(hint);
+                        continue;
+                    }
+                },
+            };
             self.read_clock();
             self.snapshot.logs.expire(self.snapshot.now);
             return changed;
         }
+    }
+
+    /// Returns whether rules have anything new to look at.
+    fn finish(&mut self, lane: Lane, seen: Seen) -> bool {
+        let follows = self.mode == Mode::Follow;
+        self.read_clock();
+        self.schedule.finish(lane, follows);
+        self.holds_pages |= follows && matches!(lane, Lane::Files | Lane::Cri);
+        !self.schedule.is_void(lane) && self.take(seen)
     }
 
     fn see(&mut self, source: Source, sight: Sight) {

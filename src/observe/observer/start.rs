@@ -16,6 +16,7 @@ use crate::observe::{files, journal, network, probes, systemd};
 impl Observer {
     /// False if there is nothing to look at.
     pub(super) fn start(&mut self, lane: Lane) -> bool {
+        self.read_clock();
         self.schedule.start(lane);
         let Some(look) = self.look(lane) else {
             self.schedule.finish(lane, false);

@@ -84,7 +84,6 @@ impl Observer {
     }
 
     fn take_files(&mut self, FilesSeen { mut look, inotify, interests, watches_more }: FilesSeen) {
-        self.holds_code = self.mode == Mode::Follow;
         self.catch_up_with_systemd(std::mem::take(&mut look.overtaken));
         self.ask_for_files_of(std::mem::take(&mut look.touched_units));
         self.interests.send_if_modified(|known| *std::mem::replace(known, interests) != **known);
