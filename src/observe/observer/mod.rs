@@ -31,6 +31,8 @@ use crate::state::clock;
 const NOW: Duration = Duration::ZERO;
 /// Lets a save finish, and a burst of events become one look.
 const AFTER_EVENT: Duration = Duration::from_millis(35);
+/// For what can wait for a new finding's second look, which a look of its own would hold up.
+const WITH_SECOND_LOOK: Duration = Duration::from_millis(200);
 /// For a source that is blind, polled, or about to change.
 const SOON: Duration = Duration::from_secs(1);
 
@@ -169,11 +171,14 @@ impl Observer {
                 Lane::Probes,
                 !self.wants.probes.is_subset(&before.probes) && self.mode == Mode::Follow,
             ),
-            (Lane::Files, self.wants.pending_edits && !before.pending_edits),
             (Lane::Node, self.wants.node && !before.node),
         ];
         for (lane, _) in news.into_iter().filter(|(_, is_new)| *is_new) {
             self.schedule.ask(lane, NOW);
+        }
+        if self.wants.pending_edits && !before.pending_edits {
+            let wait = if self.mode == Mode::Follow { WITH_SECOND_LOOK } else { NOW };
+            self.schedule.ask(Lane::Files, wait);
         }
         if !self.wants.node {
             self.snapshot.node = None;
