@@ -72,13 +72,17 @@ impl LogFact {
         }
     }
 
-    fn absorb(&mut self, other: Self) {
+    fn key(&self) -> (&str, &LogEvent) {
+        (&self.unit, &self.event)
+    }
+
+    fn absorb(&mut self, other: &Self) {
         if other.last >= self.last {
-            self.evidence = other.evidence;
+            self.evidence.clone_from(&other.evidence);
         }
         self.count += other.count;
         self.first = self.first.min(other.first);
-        other.recent.into_iter().for_each(|time| self.note_time(time));
+        other.recent.iter().for_each(|&time| self.note_time(time));
     }
 }
 
@@ -97,7 +101,7 @@ pub struct Logs(Vec<LogFact>);
 impl From<Vec<LogFact>> for Logs {
     fn from(facts: Vec<LogFact>) -> Self {
         let mut logs = Self::default();
-        facts.into_iter().for_each(|fact| logs.add(fact));
+        logs.extend(facts);
         logs
     }
 }
@@ -107,20 +111,44 @@ impl Logs {
     /// Facts older than this say nothing about the present.
     pub const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 
-    fn position(&self, unit: &str, event: &LogEvent) -> Result<usize, usize> {
-        self.0.binary_search_by(|fact| (fact.unit.as_str(), &fact.event).cmp(&(unit, event)))
-    }
-
-    /// When full, the fact that has been quiet longest gives way.
     pub fn add(&mut self, fact: LogFact) {
         match self.position(&fact.unit, &fact.event) {
-            Ok(known) => self.0[known].absorb(fact),
-            Err(place) => self.0.insert(place, fact),
+            Ok(known) => self.0[known].absorb(&fact),
+            Err(_) => self.extend([fact]),
         }
+    }
+
+    /// When full, the facts that have been quiet longest give way.
+    pub fn extend(&mut self, facts: impl IntoIterator<Item = LogFact>) {
+        self.0.extend(facts);
+        self.0.sort_by(|a, b| a.key().cmp(&b.key()));
+        self.0.dedup_by(|repeat, kept| {
+            let is_repeat = repeat.key() == kept.key();
+            if is_repeat {
+                kept.absorb(repeat);
+            }
+            is_repeat
+        });
         if self.0.len() > Self::MOST_FACTS {
-            let stalest = (0..self.0.len()).min_by_key(|&index| self.0[index].last);
-            self.0.remove(stalest.unwrap_or(0));
+            let times = self.0.iter().map(|fact| fact.last).collect();
+            self.0.retain(Self::newest(Self::MOST_FACTS, times));
+            self.0.shrink_to_fit();
         }
+    }
+
+    /// A filter that passes the `count` newest of the facts whose last `times` these are.
+    pub fn newest(count: usize, mut times: Vec<Timestamp>) -> impl FnMut(&LogFact) -> bool {
+        let oldest = *times.select_nth_unstable_by(count - 1, |a, b| b.cmp(a)).1;
+        let mut ties = times[..count].iter().filter(|&&time| time == oldest).count();
+        move |fact| {
+            let is_tie = fact.last == oldest && ties > 0;
+            ties -= usize::from(is_tie);
+            is_tie || fact.last > oldest
+        }
+    }
+
+    fn position(&self, unit: &str, event: &LogEvent) -> Result<usize, usize> {
+        self.0.binary_search_by(|fact| fact.key().cmp(&(unit, event)))
     }
 
     pub fn get(&self, unit: &str, event: &LogEvent) -> Option<&LogFact> {

@@ -34,7 +34,10 @@ impl Tally {
             return false;
         }
         if facts.len() >= Logs::MOST_FACTS {
-            drop_stalest(facts, Logs::MOST_FACTS / 4);
+            // Many at a time, so that a flood of different lines seldom has to search for them.
+            let times = facts.values().map(|(fact, _)| fact.last).collect();
+            let mut stays = Logs::newest(Logs::MOST_FACTS * 3 / 4, times);
+            facts.retain(|_, (fact, _)| stays(fact));
             self.has_overflowed = true;
         }
         // The key has the event until the fact is finished.
@@ -48,26 +51,14 @@ impl Tally {
         batch.containers_changed |= self.containers_changed;
         for (unit, facts) in self.facts {
             let journal = format!("journal:{unit}");
-            for (event, (fact, line)) in facts {
+            batch.logs.extend(facts.into_iter().map(|(event, (fact, line))| {
                 let text = String::from_utf8_lossy(&line);
                 let evidence =
                     Evidence::new(file.unwrap_or(journal.as_ref()), None, text.trim_end());
-                batch.logs.add(LogFact { unit: unit.clone(), event, evidence, ..fact });
-            }
+                LogFact { unit: unit.clone(), event, evidence, ..fact }
+            }));
         }
     }
-}
-
-/// Many at a time, so that a flood of different lines seldom has to search for them.
-fn drop_stalest(facts: &mut BTreeMap<LogEvent, (LogFact, Vec<u8>)>, count: usize) {
-    let mut times: Vec<_> = facts.values().map(|(fact, _)| fact.last).collect();
-    let newest_to_go = *times.select_nth_unstable(count - 1).1;
-    let mut ties = times[..count].iter().filter(|&&time| time == newest_to_go).count();
-    facts.retain(|_, (fact, _)| {
-        let is_tie = fact.last == newest_to_go && ties > 0;
-        ties -= usize::from(is_tie);
-        fact.last >= newest_to_go && !is_tie
-    });
 }
 
 #[cfg(test)]

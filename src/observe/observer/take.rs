@@ -213,7 +213,8 @@ impl Observer {
             self.snapshot.matches.absorb(news);
             self.snapshot.matches.keep_only(&self.config.rules);
         }
-        for fact in batch.logs.into_facts() {
+        let facts = batch.logs.into_facts();
+        for fact in &facts {
             // A worker without static pods says this every second.
             is_news |=
                 !matches!(fact.event, LogEvent::Said(Message::StaticPodPathUnreadable { .. }));
@@ -226,7 +227,9 @@ impl Observer {
                     _ => self.repeat(Lane::Cri, NOW),
                 }
             }
-            self.snapshot.logs.add(fact);
+        }
+        if !facts.is_empty() {
+            self.snapshot.logs.extend(facts);
         }
         is_news
     }
