@@ -10,7 +10,7 @@ use crate::formats::messages::Message;
 
 const RECENT_TIMES: usize = 4;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum LogEvent {
     /// The unit's own program logged this.
     Said(Message),

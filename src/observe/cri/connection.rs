@@ -41,7 +41,7 @@ impl Connection {
         let status = client.call("Status", api::StatusRequest { verbose: true }, LIST_DEADLINE);
         Ok(Self {
             configured_driver: configured_driver(&status.await?),
-            offered_driver: offered_driver(&client).await,
+            offered_driver: offered_driver(&client).await?,
             client,
             version,
             socket: identity,
@@ -95,10 +95,15 @@ fn unanswered(status: Status) -> Failure {
     Failure::Unreachable(Unreachable { fault, detail: status.message().to_owned() })
 }
 
-async fn offered_driver(client: &Client) -> Option<String> {
-    let config: api::RuntimeConfig =
-        client.call("RuntimeConfig", api::Empty {}, PING_DEADLINE).await.ok()?;
-    Some(driver(config.linux?.cgroup_driver == 0))
+async fn offered_driver(client: &Client) -> Result<Option<String>, Status> {
+    match client.call::<api::RuntimeConfig>("RuntimeConfig", api::Empty {}, LIST_DEADLINE).await {
+        Ok(config) => Ok(config.linux.map(|linux| driver(linux.cgroup_driver == 0))),
+        // No answer is not the answer that it offers none.
+        Err(status) if matches!(status.code(), Code::DeadlineExceeded | Code::Unavailable) => {
+            Err(status)
+        }
+        Err(_) => Ok(None),
+    }
 }
 
 /// From the configuration that containerd is running with.

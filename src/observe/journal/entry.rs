@@ -5,12 +5,11 @@ use std::io;
 
 use jiff::Timestamp;
 
-use super::Batch;
-use super::interpreter::Interpreter;
 use super::library::Journal;
+use super::meanings::Meanings;
 use super::own_rules::Counter;
 use super::sender::Sender;
-
+use super::{Batch, Tally};
 use crate::config::Units;
 use crate::formats::patterns::Stream;
 use crate::formats::{container_log, messages};
@@ -24,7 +23,8 @@ const LAST_LINES: usize = 400;
 pub struct Collector {
     pub own_rules: Counter,
     watched: Watched,
-    interpreter: Interpreter,
+    meanings: Meanings,
+    tally: Tally,
     batch: Batch,
     /// Units whose last words are still to be fetched.
     failed: BTreeSet<String>,
@@ -52,7 +52,8 @@ impl Collector {
         Self {
             own_rules,
             watched: Watched { units, last: Default::default() },
-            interpreter: Interpreter::default(),
+            meanings: Meanings::default(),
+            tally: Tally::default(),
             batch: Batch::default(),
             failed: BTreeSet::new(),
             line: Vec::new(),
@@ -84,12 +85,12 @@ impl Collector {
         self.line = line;
     }
 
-    fn said(&mut self, sender: &mut Sender<'_, '_>, line: &[u8]) {
-        let watched = &mut self.watched;
-        self.interpreter.read(line, move || {
-            let at = time_in_this_boot(sender.journal)?;
-            Some((Sender::unit(sender).filter(|unit| watched.has(unit))?, at))
-        });
+    fn said(&mut self, sender: &mut Sender<'_, '_>, line: &[u8]) -> Option<()> {
+        let event = self.meanings.of(line)?;
+        let at = time_in_this_boot(sender.journal)?;
+        let unit = sender.unit().filter(|unit| self.watched.has(unit))?;
+        self.tally.note(unit, event, at, line);
+        Some(())
     }
 
     fn noted_by_systemd(&mut self, sender: &mut Sender<'_, '_>, text: &str) -> Option<()> {
@@ -109,9 +110,9 @@ impl Collector {
         Some(())
     }
 
-    /// Lets go of what it remembers only to be quick. Call it between batches.
+    /// Lets go of what it remembers only to be quick.
     pub fn shed(&mut self) {
-        self.interpreter = Interpreter::default();
+        self.meanings = Meanings::default();
     }
 
     /// How many the next batch has so far.
@@ -120,7 +121,7 @@ impl Collector {
     }
 
     pub fn take<'l>(&mut self, open: impl Fn() -> io::Result<Journal<'l>>) -> Batch {
-        self.interpreter.add_to(&mut self.batch);
+        std::mem::take(&mut self.tally).add_to(&mut self.batch, None);
         for unit in std::mem::take(&mut self.failed) {
             if let Some(fact) = open().ok().and_then(|mut journal| last_words(&mut journal, &unit))
             {

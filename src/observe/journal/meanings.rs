@@ -26,7 +26,9 @@ impl Meanings {
         }
         self.bytes += key.len() + size_of::<LogEvent>();
         self.places.insert(key.into(), self.events.len());
-        self.events.push(messages::recognise(&String::from_utf8_lossy(line)).map(LogEvent::Said));
+        // The strict check is the faster by far.
+        let text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Into::into);
+        self.events.push(messages::recognise(&text).map(LogEvent::Said));
         self.events.last()?.as_ref()
     }
 }

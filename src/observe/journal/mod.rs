@@ -4,7 +4,6 @@ mod cursor;
 mod entry;
 pub mod export;
 mod files;
-mod interpreter;
 mod journald;
 mod library;
 mod meanings;

@@ -1,7 +1,7 @@
 //! Counts recognised lines until their batch is sent. Masking a line costs far more than reading it,
 //! so only the lines that a batch still quotes by then are masked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -13,37 +13,32 @@ use crate::model::{Evidence, LogEvent, LogFact, Logs, Masked};
 #[derive(Default)]
 pub struct Tally {
     /// By unit. Each fact has its first line, which is not yet its evidence.
-    facts: BTreeMap<String, BTreeMap<LogEvent, (LogFact, Vec<u8>)>>,
+    facts: BTreeMap<String, HashMap<LogEvent, (LogFact, Vec<u8>)>>,
     containers_changed: bool,
-    has_overflowed: bool,
 }
 
 impl Tally {
-    /// Returns whether this is a new fact at a time when others have had to go.
-    pub fn note(&mut self, unit: &str, event: &LogEvent, at: Timestamp, line: &[u8]) -> bool {
+    pub fn note(&mut self, unit: &str, event: &LogEvent, at: Timestamp, line: &[u8]) {
         if matches!(event, LogEvent::Said(Message::ContainerChanged)) {
             self.containers_changed = true;
-            return false;
+            return;
         }
         let facts = match self.facts.get_mut(unit) {
             Some(facts) => facts,
             None => self.facts.entry(unit.to_owned()).or_default(),
         };
         if let Some((fact, _)) = facts.get_mut(event) {
-            fact.repeat(at);
-            return false;
+            return fact.repeat(at);
         }
         if facts.len() >= Logs::MOST_FACTS {
             // Many at a time, so that a flood of different lines seldom has to search for them.
             let times = facts.values().map(|(fact, _)| fact.last).collect();
             let mut stays = Logs::newest(Logs::MOST_FACTS * 3 / 4, times);
             facts.retain(|_, (fact, _)| stays(fact));
-            self.has_overflowed = true;
         }
         // The key has the event until the fact is finished.
         let fact = LogFact::new("", LogEvent::Restarted, at, Evidence::default());
         facts.insert(event.clone(), (fact, Masked::quotable(line).to_owned()));
-        self.has_overflowed
     }
 
     /// `file` is where the lines are from, if not from the journal.

@@ -72,17 +72,15 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         let made_at = running.map(|running| running.sandbox.created_at);
         let stopped_at =
             stopped_at.map(|exit| exit.finished_at).max().max(made_at).filter(|_| !is_old);
-        let asked_at = last_disturbed(snapshot, Some(manifest))
-            .max(stopped_at)
-            .unwrap_or_default()
-            .max(started_at);
+        let disturbed_at = last_disturbed(snapshot, Some(manifest));
+        let asked_at = disturbed_at.max(stopped_at).unwrap_or_default().max(started_at);
         let due = asked_at
             + TIME_TO_ACT
             + if has_to_stop { termination_grace(manifest) } else { SignedDuration::ZERO };
         if runtime.seen_at < due {
             verdicts.await_runtime(due);
-            // A restart of kubelet is no cure in itself.
-            if manifest.file.changed_at < Some(started_at) {
+            // Neither a restart of kubelet nor a save of a duplicate is a cure in itself.
+            if manifest.file.changed_at < disturbed_at.max(Some(started_at)) {
                 verdicts.undecided(subject.text());
             }
             continue;
