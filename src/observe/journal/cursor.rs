@@ -23,11 +23,16 @@ pub fn time(cursor: &str) -> Option<Timestamp> {
     Timestamp::from_microsecond(number(cursor, "t=")?).ok()
 }
 
+/// journald numbers its entries one by one.
+pub fn sequence(cursor: &str) -> Option<u64> {
+    number(cursor, "i=")
+}
+
 /// `None` for an entry of another boot.
 pub fn position(cursor: &str) -> Option<Position> {
     part(cursor, "b=").filter(|boot| u128::from_str_radix(boot, 16) == Ok(*BOOT_ID))?;
     let uptime = SignedDuration::from_micros(number(cursor, "m=")?);
-    Some(Position { uptime, sequence: number(cursor, "i=")? })
+    Some(Position { uptime, sequence: sequence(cursor)? })
 }
 
 impl Journal<'_> {

@@ -19,6 +19,8 @@ use crate::observe::footprint;
 const RECENT_ENTRIES: usize = 3000;
 /// Catching up on more than this would only keep present news waiting.
 const LONGEST_BACKLOG: SignedDuration = SignedDuration::from_hours(1);
+/// The same for a first start, in entries.
+const MOST_LATE_ENTRIES: u64 = 200_000;
 /// The same for the operator's rules, in entries of a rule's own stream.
 const LONGEST_GAP: usize = 500_000;
 const BATCH_EVERY: Duration = Duration::from_millis(100);
@@ -26,10 +28,10 @@ const BATCH_EVERY: Duration = Duration::from_millis(100);
 const FLOOD: u64 = 1000;
 const BATCH_IN_FLOOD_EVERY: Duration = Duration::from_secs(1);
 /// libsystemd keeps what it has read mapped. After this many entries, a pause sheds it.
-const SHED_AFTER: u64 = 2000;
+const SHED_AFTER: u64 = 500;
 const PAUSE: Duration = Duration::from_secs(2);
 /// Some journals never pause.
-const SHED_AT_THE_LATEST: Duration = Duration::from_secs(60);
+const SHED_AT_THE_LATEST: Duration = Duration::from_secs(10);
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
@@ -91,7 +93,6 @@ fn read(library: &Library, order: Order) -> Result<(), Failure> {
     let mut start = Some(order.start);
     while let Some(from) = start {
         start = reading.follow(from)?;
-        reading.collector.shed();
     }
     Ok(())
 }
@@ -136,16 +137,33 @@ fn seek(journal: &mut Journal<'_>, start: &Start) -> io::Result<Option<String>> 
             match cursor::time(cursor).filter(is_recent) {
                 Some(_) if journal.resume(cursor).unwrap_or(false) => {}
                 Some(time) => journal.seek_time(time.min(now) + SignedDuration::from_micros(1))?,
-                None => journal.seek_time(now - Logs::LIFETIME)?,
+                None => seek_lately(journal, now)?,
             }
         }
         Start::End => {
             journal.seek_end()?;
             return Ok(journal.back()?.then(|| journal.cursor()).flatten());
         }
-        Start::Lately | Start::Recent(_) => journal.seek_time(now - Logs::LIFETIME)?,
+        Start::Lately | Start::Recent(_) => seek_lately(journal, now)?,
     }
     Ok(None)
+}
+
+/// Goes back as far as a fact lasts, or by less if that is too many entries.
+fn seek_lately(journal: &mut Journal<'_>, now: Timestamp) -> io::Result<()> {
+    let sequence = |journal: &mut Journal<'_>| cursor::sequence(&journal.cursor()?);
+    journal.seek_end()?;
+    let last = journal.back()?.then(|| sequence(journal)).flatten().unwrap_or(0);
+    let mut reach = Logs::LIFETIME;
+    while reach.as_secs() > 0 {
+        journal.seek_time(now - reach)?;
+        let first = journal.forward()?.then(|| sequence(journal)).flatten().unwrap_or(last);
+        if last.saturating_sub(first) <= MOST_LATE_ENTRIES {
+            break;
+        }
+        reach = reach * 3 / 4;
+    }
+    journal.seek_time(now - reach)
 }
 
 impl<'l> Reading<'l> {
@@ -169,7 +187,7 @@ impl<'l> Reading<'l> {
         // Without inotify, the journal is opened afresh after each pause.
         let is_watched = journal.watch().is_ok();
         let mut cursor = seek(journal, &start)?;
-        let (mut read, mut reported_at, opened_at) = (0u64, None::<Instant>, Instant::now());
+        let (mut read, mut reported_at, mut shed_at) = (0u64, None::<Instant>, Instant::now());
         loop {
             let began = Instant::now();
             let mut caught_up = true;
@@ -192,23 +210,28 @@ impl<'l> Reading<'l> {
             }
             self.report(cursor.clone())?;
             if reported_at.replace(Instant::now()).is_none() {
-                footprint::release();
+                footprint::release_with_journal();
             }
 
-            let should_reopen = if !caught_up {
-                is_watched && journal.wait(Duration::ZERO).map(|_| false)?
+            if !caught_up {
+                if is_watched {
+                    journal.wait(Duration::ZERO)?;
+                }
             } else if self.is_trial {
                 return Ok(None);
             } else if is_watched {
                 std::thread::sleep(BATCH_EVERY.saturating_sub(began.elapsed()));
-                let should_shed = read > SHED_AFTER;
-                let has_paused = !journal.wait(if should_shed { PAUSE } else { HEARTBEAT })?;
-                should_shed && (has_paused || opened_at.elapsed() > SHED_AT_THE_LATEST)
+                let has_paused =
+                    !journal.wait(if read > SHED_AFTER { PAUSE } else { HEARTBEAT })?;
+                if read > SHED_AFTER && (has_paused || shed_at.elapsed() > SHED_AT_THE_LATEST) {
+                    self.collector.shed();
+                    footprint::release_with_journal();
+                    (read, shed_at) = (0, Instant::now());
+                }
             } else {
                 std::thread::sleep(PAUSE);
-                true
-            };
-            if self.files.refresh() || should_reopen {
+            }
+            if self.files.refresh() || (caught_up && !is_watched) {
                 return Ok(Some(cursor.map_or(start, Start::After)));
             }
         }
