@@ -137,6 +137,17 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// Its code is one that a signal to stop gives.
+    pub fn may_be_a_kill(&self) -> bool {
+        matches!(self.code, 0 | 137 | 143)
+    }
+
+    /// It never ran, because kubelet stopped while the runtime was starting it.
+    pub fn was_called_off(&self) -> bool {
+        self.reason == "StartError"
+            && ["context canceled", "signal: killed"].iter().any(|why| self.message.contains(why))
+    }
+
     pub fn ran_for(&self) -> SignedDuration {
         self.finished_at.duration_since(self.started_at)
     }

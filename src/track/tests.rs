@@ -8,7 +8,7 @@ use super::{Tracker, follow_clock, remember};
 use crate::config::Config;
 use crate::formats::manifest;
 use crate::model::{
-    Action, Clock, Container, Content, Entry, Exit, File, Kind, Ledger, LogEvent, LogFact, Manager,
+    Action, Clock, Container, Content, Entry, File, Kind, Ledger, LogEvent, LogFact, Manager,
     Manifest, Pause, PodName, Run, Runtime, RuntimePod, Sandbox, Severity, Snapshot, Standing,
 };
 use crate::rules::{self, Verdicts};
@@ -250,67 +250,6 @@ fn a_backup_that_is_alone_during_a_save_does_not_become_the_manifest() {
         remembered.map(|version| version.file.path.to_str()).collect::<Vec<_>>(),
         [Some("a.yaml")]
     );
-}
-
-#[test]
-fn a_pod_that_kubelet_swaps_between_two_files_is_in_no_loop() {
-    let text =
-        "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: a, image: a}]}";
-    let (mut machine, config) = (Machine::boot(), Config::default());
-    let manifest = |name: &str, at| Manifest {
-        file: File {
-            kind: Kind::File,
-            content: Some(Content::new(text)),
-            changed_at: Some(at),
-            ..File::missing(name)
-        },
-        verdict: Arc::new(manifest::read(text.as_bytes())),
-    };
-    let (copied_at, mut saved_at) = (machine.wall, machine.wall);
-    // Each round stops the whole pod and starts it again. Only the later ones have no save to blame.
-    let found = [true, true, true, true, false, false, false].into_iter().zip(1..).map(
-        |(saves, attempt)| {
-            machine.pass(seconds(3));
-            let (now, snapshot) = (machine.wall, &mut machine.snapshot);
-            let ago = |count| now - seconds(count);
-            saved_at = if saves { ago(2) } else { saved_at };
-            let exit = Exit {
-                attempt: attempt - 1,
-                sandbox_id: (attempt - 1).to_string(),
-                code: 137,
-                started_at: ago(3),
-                finished_at: ago(1),
-                ..Exit::default()
-            };
-            let container = Container {
-                name: "a".to_owned(),
-                latest: Run { attempt, created_at: now, is_running: true, ..Run::default() },
-                earlier: vec![Run { exit: Some(exit), ..Run::default() }],
-            };
-            let pod = RuntimePod {
-                name: PodName::new("default", "a-"),
-                uid: "1".to_owned(),
-                is_static: true,
-                sandbox: Sandbox {
-                    id: attempt.to_string(),
-                    attempt,
-                    created_at: now,
-                    ready: true,
-                    ip: None,
-                },
-                containers: vec![container],
-            };
-            snapshot.static_pods.manifests =
-                vec![manifest("a.yaml", saved_at), manifest("a.yaml.bak", copied_at)];
-            snapshot.runtime =
-                Some(Runtime { seen_at: now, pods: vec![pod], ..Runtime::default() });
-            remember(snapshot, &config);
-            let verdicts = rules::evaluate(snapshot, &config);
-            ["pod-crash-loop", "sandbox-loop"].map(|rule| verdicts.has(rule, "default/a-"))
-        },
-    );
-    let found: Vec<_> = found.collect();
-    assert_eq!((&found[..4], found[6]), (&[[false; 2]; 4][..], [true; 2]));
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         let fails_by_itself = subject.manifest.is_some()
             && crash.seen > 1
             && crash.peer().is_none()
-            && !matches!(crash.last.code, 0 | 137 | 143);
+            && !crash.last.may_be_a_kill();
         let severity = if fails_by_itself {
             Severity::Critical
         } else {
@@ -142,11 +142,11 @@ fn link_causes(
     if let Some(kubelet) = snapshot.kubelet.as_ref().filter(|_| lacks_own_address(crash.why())) {
         finding.caused_by(&["node-address-missing", "node-ip-invalid"], kubelet.subject());
     }
-    let was_killed = matches!(crash.last.code, 0 | 137 | 143);
+
     let is_api_server = subject.name.name.starts_with("kube-apiserver");
     let needs: &[&str] = match crash.peer() {
         Some(Peer::Etcd) => &["etcd"],
-        _ if is_api_server && (was_killed || crash.peer().is_some()) => &["etcd"],
+        _ if is_api_server && (crash.last.may_be_a_kill() || crash.peer().is_some()) => &["etcd"],
         Some(_) => &["kube-apiserver", "etcd"],
         None => &[],
     };

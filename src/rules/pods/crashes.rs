@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{is_about, last_disturbed};
+use super::{is_about, last_disturbed, last_returned};
 use crate::formats::container_log::Peer;
 use crate::formats::messages::Message;
 use crate::model::{Container, Exit, RuntimePod, Snapshot};
@@ -66,7 +66,14 @@ fn loop_of<'a>(
     let seen_at = snapshot.runtime.as_ref()?.seen_at;
     let exits = &snapshot.history.crashes.get(&pod.uid)?.get(&container.name)?.exits;
     let mut streak: Vec<_> = streak(exits, snapshot.booted_at()).iter().collect();
-    let disturbed_at = last_disturbed(snapshot, snapshot.manifest_of(&pod.name));
+    let manifest = snapshot.manifest_of(&pod.name);
+    // A kubelet that is restarted while it takes a pod down may keep the sandbox.
+    let returned_at = last_returned(snapshot, manifest);
+    streak.retain(|exit| {
+        let was_killed = exit.may_be_a_kill() && exit.reason != "OOMKilled";
+        !(exit.was_called_off() || was_killed && Some(exit.started_at) < returned_at)
+    });
+    let disturbed_at = last_disturbed(snapshot, manifest);
     streak.retain(|exit| {
         let may_be_stopping = Some(exit.finished_at) > disturbed_at
             && seen_at.duration_since(exit.finished_at) < SANDBOX_STOPS_WITHIN;

@@ -4,6 +4,8 @@ pub mod crash_loop;
 pub mod crashes;
 pub mod file_missing;
 pub mod sandbox_loop;
+#[cfg(test)]
+mod tests;
 pub mod volume_mount_failed;
 
 use crate::config::Config;
@@ -140,9 +142,14 @@ pub fn last_disturbed(snapshot: &Snapshot, manifest: Option<&Manifest>) -> Optio
     let pod = manifest?.pod()?;
     let files = snapshot.static_pods.valid();
     let own = files.filter(|(_, other)| other.name == pod.name && other.namespace == pod.namespace);
-    let history = snapshot.history.manifests.get(&PodName::of(pod));
+
     let changed_at = own.filter_map(|(manifest, _)| manifest.file.changed_at).max();
-    changed_at.max(history.and_then(|history| history.disturbed_at))
+    changed_at.max(last_returned(snapshot, manifest))
+}
+
+/// When a manifest came back that kubelet had taken for gone.
+fn last_returned(snapshot: &Snapshot, manifest: Option<&Manifest>) -> Option<jiff::Timestamp> {
+    snapshot.history.manifests.get(&PodName::of(manifest?.pod()?))?.disturbed_at
 }
 
 /// Whether the kubelet that runs now has logged a failure since it reached the runtime that runs

@@ -1,0 +1,130 @@
+//! What is a loop, and what is only kubelet stopping a pod.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::config::Config;
+use crate::formats::manifest;
+use crate::model::{
+    Container, Content, Exit, File, Kind, Manifest, PodName, Run, Runtime, RuntimePod, Sandbox,
+    Snapshot,
+};
+use crate::{rules, track};
+
+const POD: &str =
+    "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: a, image: a}]}";
+
+fn at(second: u32) -> Timestamp {
+    Timestamp::UNIX_EPOCH + SignedDuration::from_secs(1_000_000 + i64::from(second))
+}
+
+/// A static pod whose container ends, and is started again, every three seconds.
+#[derive(Default)]
+struct Restarting {
+    snapshot: Snapshot,
+    attempt: u32,
+    sandbox: Sandbox,
+}
+
+impl Restarting {
+    /// Each file with the second of its last save.
+    fn has_files(&mut self, files: &[(&str, u32)]) {
+        let manifests = files.iter().map(|&(name, saved_at)| Manifest {
+            file: File {
+                kind: Kind::File,
+                content: Some(Content::new(POD)),
+                changed_at: Some(at(saved_at)),
+                ..File::missing(name)
+            },
+            verdict: Arc::new(manifest::read(POD.as_bytes())),
+        });
+        self.snapshot.static_pods.manifests = manifests.collect();
+        self.snapshot.static_pods.path = Some(File::missing("/m"));
+    }
+
+    fn second(&self) -> u32 {
+        1 + self.attempt * 3
+    }
+
+    /// Returns whether there is a crash loop then, and whether a sandbox loop.
+    fn ends(&mut self, how: &Exit, with_sandbox: bool) -> [bool; 2] {
+        let exit = Exit {
+            attempt: self.attempt,
+            sandbox_id: self.sandbox.id.clone(),
+            started_at: at(self.second()),
+            finished_at: at(self.second() + 2),
+            ..how.clone()
+        };
+        self.attempt += 1;
+        let (attempt, now) = (self.attempt, at(self.second()));
+        if with_sandbox {
+            self.sandbox =
+                Sandbox { id: attempt.to_string(), attempt, created_at: now, ..Sandbox::default() };
+        }
+        let pod = RuntimePod {
+            name: PodName::new("default", "a-"),
+            uid: "1".to_owned(),
+            is_static: true,
+            sandbox: Sandbox { ready: true, ..self.sandbox.clone() },
+            containers: vec![Container {
+                name: "a".to_owned(),
+                latest: Run { attempt, created_at: now, is_running: true, ..Run::default() },
+                earlier: vec![Run { exit: Some(exit), ..Run::default() }],
+            }],
+        };
+        self.snapshot.now = now;
+        self.snapshot.runtime =
+            Some(Runtime { seen_at: now, pods: vec![pod], ..Runtime::default() });
+        self.look()
+    }
+
+    fn look(&mut self) -> [bool; 2] {
+        track::remember(&mut self.snapshot, &Config::default());
+        let verdicts = rules::evaluate(&self.snapshot, &Config::default());
+        ["pod-crash-loop", "sandbox-loop"].map(|rule| verdicts.has(rule, "default/a-"))
+    }
+}
+
+fn exit(code: i32, reason: &str, message: &str) -> Exit {
+    Exit { code, reason: reason.to_owned(), message: message.to_owned(), ..Exit::default() }
+}
+
+#[test]
+fn a_pod_that_kubelet_swaps_between_two_files_is_in_no_loop() {
+    let (mut pod, killed) = (Restarting::default(), exit(137, "Error", ""));
+    for _ in 0..4 {
+        pod.has_files(&[("a.yaml", pod.second() + 1), ("a.yaml.bak", 0)]);
+        assert_eq!(pod.ends(&killed, true), [false; 2]);
+    }
+    let with_no_save_to_blame = [(); 3].map(|()| pod.ends(&killed, true));
+    assert_eq!(with_no_save_to_blame[2], [true; 2]);
+}
+
+#[test]
+fn a_start_that_a_restart_of_kubelet_called_off_is_no_crash() {
+    for (why, is_loop) in
+        [("context canceled: unknown", false), ("no such file or directory", true)]
+    {
+        let mut pod = Restarting::default();
+        pod.has_files(&[("a.yaml", 0)]);
+        let failed = exit(128, "StartError", &format!("failed to create shim task: {why}"));
+        assert_eq!([(); 2].map(|()| pod.ends(&failed, false)[0]), [false, is_loop], "{why}");
+    }
+}
+
+/// A kubelet that is restarted halfway through stopping a pod goes on with the same sandbox.
+#[test]
+fn a_kill_while_the_manifest_was_away_is_no_crash() {
+    for (code, reason, is_loop) in
+        [(137, "Error", false), (137, "OOMKilled", true), (1, "Error", true)]
+    {
+        let mut pod = Restarting::default();
+        pod.has_files(&[("a.yaml", 0)]);
+        pod.ends(&exit(1, "Error", ""), false);
+        pod.has_files(&[]);
+        pod.ends(&exit(code, reason, ""), false);
+        pod.has_files(&[("a.yaml", 0)]);
+        assert_eq!(pod.look()[0], is_loop, "{code} {reason}");
+    }
+}
