@@ -20,7 +20,7 @@ gives the exit code, the line of the container's log that says why, and for a st
 its manifest that came before. It ends when the container has stayed up for twice as long as it last did.
 
 Finished init containers and jobs are no loop, and neither are exits from before the last boot, or a static pod's \
-stop because its manifest was edited or taken away.",
+stop because its manifest or a duplicate was edited or taken away, or a start that kubelet called off.",
     needs: &[Source::Cri],
     check,
 };

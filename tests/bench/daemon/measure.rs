@@ -94,7 +94,7 @@ pub fn idle(node: &Node, minutes: u64) -> f64 {
 /// Lets journald store every line, up to 8 GB.
 pub fn unlimit_journal(node: &Node) {
     node.set_journald(
-        "RateLimitBurst=0\nSystemMaxUse=8G\nSystemKeepFree=1G\nSystemMaxFileSize=128M",
+        "Compress=no\nRateLimitBurst=0\nSystemMaxUse=8G\nSystemKeepFree=1G\nSystemMaxFileSize=128M",
     );
     node.sh("systemctl restart systemd-journald");
 }

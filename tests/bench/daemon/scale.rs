@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::inside;
-use crate::measure::{self, as_kubelet, cpu, memory};
+use crate::measure::{self, as_kubelet, cpu};
 use crate::support::agent::{MANIFESTS, pod};
 use crate::support::node::Node;
 
@@ -62,30 +62,36 @@ fn grow(node: &Node, steps: Range<usize>) {
 
     node.sh(&format!("{} lines long 50000 >/var/tmp/long", inside::PATH));
     while journal_mb(node) < JOURNAL_MB * steps.end {
-        node.sh(&as_kubelet("cat /var/tmp/long"));
+        // journald stores a line that it has had before only once.
+        node.sh(&as_kubelet("sed s/812/$RANDOM/ /var/tmp/long"));
     }
     node.sh("journalctl --sync; sync");
 }
 
-/// The daemon tells systemd that it is ready after 2 s at the latest, so the full look is timed too.
+/// systemd builds the unit's mount namespace before it starts the binary. The daemon says that it is
+/// ready after 2 s at the latest, so the full look is timed too.
 fn start(node: &Node) {
-    let began = Instant::now();
     node.sh("systemctl start nodemend");
-    let ready = began.elapsed().as_secs_f64();
+    let ready_at = Instant::now();
     node.status_until("every source", |report| {
         let is_seen = |source: &&str| report.json["sources"][source]["state"] == "seen";
         let has_all = ["systemd", "files", "journal", "cri"].iter().all(is_seen);
         has_all.then_some(()).ok_or_else(|| report.shown())
     });
+    let seen = ready_at.elapsed().as_secs_f64();
+    let [asked, started, ready] =
+        ["InactiveExit", "ExecMainHandoff", "ActiveEnter"].map(|moment| {
+            let micros = node.sh(&format!("systemctl show -P {moment}TimestampMonotonic nodemend"));
+            micros.parse::<f64>().expect("systemd 256 or later") / 1e6
+        });
     println!(
-        "start without state: ready after {ready:.2} s, every source seen after {:.2} s, with {:.2} CPU s and {:.1} MB anonymous",
-        began.elapsed().as_secs_f64(),
-        cpu(node, "nodemend"),
-        memory(node, "nodemend", "Anonymous:")
+        "start without state: {:.2} s for the sandbox, ready {:.2} s later, every source seen within {seen:.2} s more",
+        started - asked,
+        ready - started
     );
 }
 
-/// Without state it reads the last 15 minutes, which here is all of the journal.
+/// Without state it reads the journal's recent entries.
 fn catch_up(node: &Node) {
     let entries = || node.metric("nodemend_journal_entries_total").expect("the counter");
     let (began, mut read) = (Instant::now(), entries());

@@ -139,6 +139,23 @@ fn the_cursor_leads_nowhere() {
 }
 
 #[test]
+fn a_first_start_reads_only_the_end_of_a_flood_and_all_that_own_rules_match() {
+    let node = Node::systemd(Systemd::V257).with_app();
+    node.set_journald("RateLimitBurst=0");
+    node.sh("systemctl restart systemd-journald app");
+    node.app_says(&["fault"]);
+    node.sh("seq 230000 | systemd-cat");
+    node.until("journalctl -q MESSAGE=230000 | grep -q .");
+    let node = node.with_daemon(CONFIG);
+    node.app_says(&["fault"]);
+    node.counts("app-fails", "app", 2);
+    node.app_says(&["fault"]);
+    node.counts("app-fails", "app", 3);
+    let read = node.metric("nodemend_journal_entries_total").unwrap();
+    assert!((1.0..201_000.0).contains(&read), "{read}");
+}
+
+#[test]
 fn libsystemd_goes_and_comes_back() {
     let scene = Counting::on(Systemd::V257);
     let node = &scene.node;
