@@ -1,5 +1,5 @@
-use super::Subject;
 use super::crashes::{Loop, loops};
+use super::{Subject, await_remaking};
 use crate::config::Config;
 use crate::formats::container_log::Peer;
 use crate::model::{Finding, Manifest, PodName, Severity, Snapshot, Source, Standing};
@@ -38,6 +38,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     if snapshot.runtime.is_none() {
         return verdicts.all_undecided();
     }
+    await_remaking(snapshot, verdicts);
     for crash in loops(snapshot) {
         let subject = Subject::named(snapshot, crash.pod.name.clone());
 

@@ -11,7 +11,7 @@ use crate::model::{Container, Exit, RuntimePod, Snapshot};
 const FORGIVEN_AFTER: SignedDuration = SignedDuration::from_mins(10);
 /// Its longest back-off, and a little. A container that waits longer is not being restarted.
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_secs(390);
-const SHORTEST_RECOVERY: SignedDuration = SignedDuration::from_secs(10);
+pub const SHORTEST_RECOVERY: SignedDuration = SignedDuration::from_secs(10);
 const SANDBOX_STOPS_WITHIN: SignedDuration = SignedDuration::from_secs(60);
 /// A back-off that has been logged for this long is past its first step.
 const SECOND_BACK_OFF: SignedDuration = SignedDuration::from_secs(25);

@@ -1,7 +1,7 @@
 use std::path::Path;
 
-use super::Subject;
 use super::crashes::{has_loop, loops};
+use super::{Subject, await_remaking};
 use crate::config::Config;
 use crate::formats::container_log::missing_file;
 use crate::formats::control_plane::input_files;
@@ -40,6 +40,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             named_by_flags(snapshot, verdicts, manifest, pod);
         }
     }
+    await_remaking(snapshot, verdicts);
     for crash in loops(snapshot) {
         let subject = Subject::named(snapshot, crash.pod.name.clone());
         let Some(path) = missing_file(crash.why()).filter(|path| path.is_absolute()) else {

@@ -16,6 +16,8 @@ use crate::rules::node::runtime_unit;
 use crate::rules::{Verdicts, came_up_at, start_grace_end};
 
 const SET_UP_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
+/// A scan of the manifests, a start, and a back-off until the second failure.
+const REMAKING_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(75);
 /// kubelet dials a runtime that has gone away at least every three seconds.
 const RECONNECTING_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
 
@@ -145,6 +147,28 @@ pub fn last_disturbed(snapshot: &Snapshot, manifest: Option<&Manifest>) -> Optio
 
     let changed_at = own.filter_map(|(manifest, _)| manifest.file.changed_at).max();
     changed_at.max(last_returned(snapshot, manifest))
+}
+
+/// Keeps the rule's findings about a pod as they are while kubelet makes it anew from a manifest that
+/// was saved and means the same. Some editors' saves make it drop the pod until its next scan.
+pub fn await_remaking(snapshot: &Snapshot, verdicts: &mut Verdicts) {
+    let Some(runtime) = &snapshot.runtime else { return };
+    for (manifest, pod) in snapshot.static_pods.in_effect() {
+        let (name, saved_at) = (PodName::of(pod), manifest.file.changed_at);
+        let version = snapshot.history.manifests.get(&name).and_then(|known| known.current());
+        let is_same = |&at: &_| version.is_some_and(|version| version.written_at < at);
+        let Some(saved_at) = saved_at.filter(is_same) else { continue };
+        let containers =
+            snapshot.running_static_pod(&name).into_iter().flat_map(|pod| &pod.containers);
+        let up_since = containers.filter(|container| container.latest.is_running);
+        let up_since = up_since.map(|container| container.latest.created_at).max();
+        let latest = saved_at + REMAKING_TAKES;
+        let end = up_since.map_or(latest, |at| latest.min(at + crashes::SHORTEST_RECOVERY));
+        if runtime.seen_at < end {
+            verdicts.await_runtime(end);
+            verdicts.undecided(snapshot.running_name(&name).to_string());
+        }
+    }
 }
 
 /// When a manifest came back that kubelet had taken for gone.

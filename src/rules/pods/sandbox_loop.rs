@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 
-use super::{Subject, last_disturbed};
+use super::{Subject, await_remaking, last_disturbed};
 use crate::config::Config;
 use crate::formats::messages::Message;
 use crate::model::{Evidence, File, Finding, Snapshot, Source};
@@ -37,6 +37,7 @@ pub const FIND_THE_KILLER: &str = "find what kills its pause process or takes it
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     failing(snapshot, config, verdicts);
     recreated(snapshot, config, verdicts);
+    await_remaking(snapshot, verdicts);
 }
 
 fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {

@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::config::Config;
 use crate::formats::manifest;
 use crate::model::{
-    Container, Content, Exit, File, Kind, Manifest, PodName, Run, Runtime, RuntimePod, Sandbox,
-    Snapshot,
+    Container, Content, Exit, File, FindingId, Kind, Manifest, PodName, Run, Runtime, RuntimePod,
+    Sandbox, Snapshot,
 };
 use crate::{rules, track};
 
@@ -127,4 +127,20 @@ fn a_kill_while_the_manifest_was_away_is_no_crash() {
         pod.has_files(&[("a.yaml", 0)]);
         assert_eq!(pod.look()[0], is_loop, "{code} {reason}");
     }
+}
+
+#[test]
+fn a_save_that_changes_nothing_ends_no_loop_while_kubelet_remakes_the_pod() {
+    let mut pod = Restarting::default();
+    pod.has_files(&[("a.yaml", 0)]);
+    assert_eq!([(); 2].map(|()| pod.ends(&exit(3, "Error", ""), false)[0]), [false, true]);
+    pod.has_files(&[("a.yaml", 8)]);
+    let is_held = [9, 80, 90].map(|second| {
+        pod.snapshot.now = at(second);
+        pod.snapshot.runtime = Some(Runtime { seen_at: at(second), ..Runtime::default() });
+        pod.look();
+        let verdicts = rules::evaluate(&pod.snapshot, &Config::default());
+        verdicts.is_undecided(&FindingId::new("pod-crash-loop", "default/a-"))
+    });
+    assert_eq!(is_held, [true, true, false]);
 }

@@ -10,7 +10,7 @@ use crate::model::{Finding, Manifest, PodName, RuntimePod, Severity, Snapshot, S
 use crate::rules::node::network_not_ready;
 use crate::rules::pods::crashes::has_loop;
 use crate::rules::pods::sandbox_loop::ONE_FAILURE;
-use crate::rules::pods::{Subject, is_about, is_current, last_disturbed};
+use crate::rules::pods::{Subject, await_remaking, is_about, is_current, last_disturbed};
 use crate::rules::{Family, Rule, Verdicts};
 
 pub const RULE: Rule = Rule {
@@ -39,6 +39,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     else {
         return verdicts.all_undecided();
     };
+    await_remaking(snapshot, verdicts);
     for (manifest, pod) in snapshot.static_pods.in_effect() {
         let subject = Subject::of_manifest(snapshot, manifest, pod);
         if verdicts.has("manifest-invalid", &manifest.subject()) {
