@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -99,7 +100,8 @@ impl Node {
         let mut command = Command::new("nsenter");
         command.args(["-t", &self.init_pid().to_string(), "-a", "env", "-i", "HOME=/root", PATH]);
         command.args(["KUBECONFIG=/etc/kubernetes/admin.conf", "bash", "-ec", script]);
-        command.stdin(Stdio::null());
+        // A stopped unit's MainPID is 0, and `kill 0` reaches the whole group, outside the node too.
+        command.stdin(Stdio::null()).process_group(0);
         command
     }
 
