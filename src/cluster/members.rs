@@ -7,8 +7,8 @@ use kube::{Api, Client, ResourceExt};
 use super::{call, unless};
 use crate::model::{Identity, Masked, Member};
 
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
-const OTHER_CONTROL_PLANE_ROLES: [&str; 3] = [
+const CONTROL_PLANE_ROLES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
     "node-role.kubernetes.io/master",
     "node-role.kubernetes.io/controlplane",
     "node-role.kubernetes.io/etcd",
@@ -18,20 +18,24 @@ pub async fn own(client: &Client, identity: &Identity) -> anyhow::Result<Option<
     Ok(unless(&[404], identity.find(client).await)?.as_ref().map(member))
 }
 
+/// A node appears once for each of its roles, because a selector cannot say "or".
 pub async fn control_plane(client: &Client) -> anyhow::Result<Vec<Member>> {
-    // From the API server's cache: etcd would have to read every Node to find these few.
-    let selection = ListParams::default().labels(CONTROL_PLANE).match_any();
-    Ok(call(Api::<Node>::all(client.clone()).list(&selection)).await?.iter().map(member).collect())
+    let (nodes, mut members) = (Api::<Node>::all(client.clone()), Vec::new());
+    for role in CONTROL_PLANE_ROLES {
+        // From the API server's cache: etcd would have to read every Node to find these few.
+        let selection = ListParams::default().labels(role).match_any();
+        members.extend(call(nodes.list(&selection)).await?.iter().map(member));
+    }
+    Ok(members)
 }
 
 fn member(node: &Node) -> Member {
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let mut roles = OTHER_CONTROL_PLANE_ROLES.into_iter().chain([CONTROL_PLANE]);
     let pause = node.annotations().get(Member::PAUSE_ANNOTATION);
     Member {
         name: node.name_any(),
         is_missing: false,
-        is_control_plane: roles.any(|role| node.labels().contains_key(role)),
+        is_control_plane: CONTROL_PLANE_ROLES.iter().any(|&role| node.labels().contains_key(role)),
         is_ready: conditions.any(|known| known.type_ == "Ready" && known.status == "True"),
         is_cordoned: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
         pause: pause.filter(|value| !value.trim().eq_ignore_ascii_case("false")).map(Masked::new),

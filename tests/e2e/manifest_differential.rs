@@ -265,7 +265,7 @@ fn differing_lines(file: &[u8], originals: &str) -> String {
 }
 
 fn compare_manifests(node: &Node) {
-    let seed = std::env::var("E2E_SEED").map_or(1, |seed| seed.parse().expect("E2E_SEED"));
+    let seed = crate::support::seed_or(1);
     let mut random = fastrand::Rng::with_seed(seed);
     let json = format!("{:#}", to_json(&yaml::parse(POD.as_bytes()).unwrap()));
     let utf16 = format!("\u{feff}{POD}").encode_utf16().flat_map(u16::to_le_bytes).collect();

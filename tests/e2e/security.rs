@@ -29,6 +29,19 @@ fn the_unit_scores_three_or_lower_and_has_limits() {
 }
 
 #[test]
+fn the_drop_in_for_a_node_that_never_repairs_leaves_it_only_its_state() {
+    let mut blocks = include_str!("../../docs/security.md").split("```");
+    let drop_in = blocks.find_map(|block| block.strip_prefix("ini\n")).expect("a drop-in");
+    let node = Node::systemd(Systemd::V257);
+    node.write("/etc/systemd/system/nodemend.service.d/override.conf", drop_in);
+    let node = node.with_daemon("");
+    node.sh("nodemend pause 1h --reason lunch; grep -q lunch /var/lib/nodemend/ledger.json");
+    node.is_silent();
+    let write = "nsenter -t $(systemctl show -P MainPID nodemend) -m touch /etc/x";
+    assert!(all_of(&node.try_sh(write)).contains("Read-only file system"));
+}
+
+#[test]
 fn the_sandbox_hides_no_file_no_process_and_no_new_hostname() {
     let node = Node::systemd(Systemd::V257);
     let places = [

@@ -36,7 +36,7 @@ const REST: (usize, Duration) = (50, Duration::from_secs(30));
 
 #[test]
 fn every_fault_is_found_and_cleared_and_nothing_else_is() {
-    let seed = std::env::var("E2E_SEED").map_or(1, |seed| seed.parse().expect("E2E_SEED"));
+    let seed = crate::support::seed_or(1);
     let length = std::env::var("E2E_SOAK_FOR").ok().map(|length| {
         length.parse::<jiff::SignedDuration>().expect("a time such as 1h or 20m").unsigned_abs()
     });

@@ -33,8 +33,7 @@ fn units_read_as_on_systemd_257() {
 }
 
 fn compare(systemd: Systemd, version: u32) {
-    let seed =
-        std::env::var("E2E_SEED").map_or(version.into(), |seed| seed.parse().expect("E2E_SEED"));
+    let seed = crate::support::seed_or(version.into());
     let node = Node::systemd(systemd);
     let shipped = node.sh("ls /lib/systemd/system | grep '[.]service$' | sed 's/@[.]/@tty7./'");
     let generated = generate::install(&node, seed);

@@ -271,7 +271,7 @@ fn a_repair_that_is_cut_short_at_any_moment_is_finished_or_undone() {
     let manifest = node.write_manifest("a", &good);
     let node = node.with_daemon(&format!("{AUTO}restart_stale = 'always'\n"));
     node.known_good("a");
-    let seed = std::env::var("E2E_SEED").map_or(1, |seed| seed.parse().expect("E2E_SEED"));
+    let seed = crate::support::seed_or(1);
     let mut random = fastrand::Rng::with_seed(seed);
     for round in 0..6 {
         match round % 3 {

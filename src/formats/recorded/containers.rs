@@ -6,17 +6,15 @@ use regex::{Captures, Regex};
 
 use super::split::pattern;
 use super::{Clue, Container};
-use crate::formats::bounded;
 use crate::formats::messages::PodRef;
 use crate::formats::messages::text::name;
+use crate::formats::{bounded, control_plane};
 
 const MOST_ROWS: usize = 2000;
 /// Fewer restarts than this are what reboots and a slow API server leave behind.
 const MANY_RESTARTS: u32 = 3;
 /// kubelet waits five minutes at most, so a container that has been down for longer is not looping.
 const RECENT_MINUTES: u64 = 15;
-const CONTROL_PLANE: [&str; 4] =
-    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 const AGE: &str =
     r"(?<count>[0-9]+|About an?|Less than a) (?<unit>second|minute|hour|day|week|month|year)s? ago";
 
@@ -141,7 +139,7 @@ fn verdict(newer: &[Row], row: &Row, older: &[Row]) -> Option<Clue> {
                 && !row.sandbox.is_empty()
                 && (other.is_running || other.minutes == row.minutes && row.has_succeeded)
         });
-        CONTROL_PLANE.contains(&container.name.as_str())
+        control_plane::PROGRAMS.contains(&container.name.as_str())
             || is_recent(row) && !was_followed && !row.has_succeeded
     };
     if is_looping && row.attempt >= MANY_RESTARTS {
