@@ -154,3 +154,30 @@ pub struct CertificateFile {
     pub modified_at: Option<Timestamp>,
     pub certificate: Certificate,
 }
+
+#[cfg(test)]
+impl Kubelet {
+    pub fn example() -> Self {
+        Self {
+            unit: None,
+            distribution: Distribution::Other,
+            process: Some(Process::default()),
+            arguments: vec![Argument { text: "--v=1".to_owned(), origin: None }],
+            configuration: Configuration {
+                program: super::Program::Kubelet,
+                main: None,
+                directory: None,
+                drop_ins: Vec::new(),
+            },
+            config: Default::default(),
+            kubeconfig: None,
+            bootstrap_kubeconfig: None,
+            node_name: "node".to_owned(),
+            named_addresses: Vec::new(),
+            root_directory: "/k".into(),
+            has_pod_directory: true,
+            cluster_ca: None,
+            log_file: None,
+        }
+    }
+}

@@ -9,8 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::config::{Config, Period};
 use crate::formats::manifest;
 use crate::model::{
-    Argument, Configuration, Content, Distribution, Entry, File, Kind, Kubelet, Ledger, Manifest,
-    Outcome, Process, Program, Snapshot, Standing, Step,
+    Content, Entry, File, Kind, Kubelet, Ledger, Manifest, Outcome, Snapshot, Standing, Step,
 };
 use crate::repair::pauses::{self, Order};
 use crate::repair::{Situation, plan};
@@ -39,27 +38,7 @@ impl World {
         let mut world = Self { snapshot: Snapshot::default(), config, ledger: Ledger::default() };
         world.snapshot.static_pods.path =
             Some(File { kind: Kind::Directory, ..File::missing("/m") });
-        world.snapshot.kubelet = Some(Kubelet {
-            unit: None,
-            distribution: Distribution::Other,
-            process: Some(Process::default()),
-            arguments: vec![Argument { text: "--v=1".to_owned(), origin: None }],
-            configuration: Configuration {
-                program: Program::Kubelet,
-                main: None,
-                directory: None,
-                drop_ins: Vec::new(),
-            },
-            config: Default::default(),
-            kubeconfig: None,
-            bootstrap_kubeconfig: None,
-            node_name: "node".to_owned(),
-            named_addresses: Vec::new(),
-            root_directory: "/k".into(),
-            has_pod_directory: true,
-            cluster_ca: None,
-            log_file: None,
-        });
+        world.snapshot.kubelet = Some(Kubelet::example());
         PODS.into_iter()
             .for_each(|pod| world.write(&format!("/m/{pod}.yaml"), Some(Content::new(good(pod)))));
         track::remember(&mut world.snapshot, &world.config);

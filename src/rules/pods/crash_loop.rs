@@ -1,5 +1,6 @@
+use super::Subject;
 use super::crashes::{Loop, loops};
-use super::{Subject, await_remaking};
+use super::interruptions::await_remaking;
 use crate::config::Config;
 use crate::formats::container_log::Peer;
 use crate::model::{Finding, Manifest, PodName, Severity, Snapshot, Source, Standing};
@@ -20,7 +21,9 @@ gives the exit code, the line of the container's log that says why, and for a st
 its manifest that came before. It ends when the container has stayed up for twice as long as it last did.
 
 Finished init containers and jobs are no loop, and neither are exits from before the last boot, or a static pod's \
-stop because its manifest or a duplicate was edited or taken away, or a start that kubelet called off.",
+stop because its manifest or a duplicate was edited or taken away, or a start that kubelet called off. \
+Some editors' saves make kubelet drop a static pod and make it anew. After a save that changes nothing, \
+this rule and the others about that pod clear nothing for 75 seconds, unless it stays up for 10.",
     needs: &[Source::Cri],
     check,
 };

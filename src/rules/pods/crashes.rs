@@ -2,7 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{is_about, last_disturbed, last_returned};
+use super::interruptions::{last_disturbed, last_returned};
+use super::is_about;
 use crate::formats::container_log::Peer;
 use crate::formats::messages::Message;
 use crate::model::{Container, Exit, RuntimePod, Snapshot};
@@ -20,6 +21,7 @@ pub struct Loop<'a> {
     pub pod: &'a RuntimePod,
     pub container: &'a Container,
     pub last: &'a Exit,
+    pub before: Option<&'a Exit>,
     pub since: Timestamp,
     /// Its exits in this boot that were seen, and not merely inferred from a back-off.
     pub seen: usize,
@@ -121,7 +123,16 @@ fn loop_of<'a>(
         }
     };
     let since = backing_off.map_or(first.finished_at, |fact| fact.first.min(first.finished_at));
-    (!is_over).then_some(Loop { pod, container, last, since, seen: streak.len(), recovers_at })
+    let before = streak.iter().rev().nth(1).copied();
+    (!is_over).then_some(Loop {
+        pod,
+        container,
+        last,
+        before,
+        since,
+        seen: streak.len(),
+        recovers_at,
+    })
 }
 
 /// Whether a run ended with its whole pod. kubelet stops the sandbox a moment after the containers.
@@ -138,7 +149,9 @@ fn streak(exits: &[Exit], booted_at: Option<Timestamp>) -> &[Exit] {
     while let Some(exit) = start.checked_sub(1).map(|index| &exits[index]) {
         let is_close = exits.get(start).is_none_or(|next| {
             let unseen = next.attempt.saturating_sub(exit.attempt).clamp(1, 100).cast_signed();
-            next.ran_for() < FORGIVEN_AFTER
+            // Attempts start again at 0 when kubelet has removed the pod's containers.
+            next.attempt >= exit.attempt
+                && next.ran_for() < FORGIVEN_AFTER
                 && next.started_at.duration_since(exit.finished_at) < LONGEST_WAIT * unseen
         });
         if !is_close || Some(exit.started_at) < booted_at {

@@ -1,7 +1,8 @@
 use std::path::Path;
 
+use super::Subject;
 use super::crashes::{has_loop, loops};
-use super::{Subject, await_remaking};
+use super::interruptions::await_remaking;
 use crate::config::Config;
 use crate::formats::container_log::missing_file;
 use crate::formats::control_plane::input_files;
@@ -44,6 +45,13 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     for crash in loops(snapshot) {
         let subject = Subject::named(snapshot, crash.pod.name.clone());
         let Some(path) = missing_file(crash.why()).filter(|path| path.is_absolute()) else {
+            // A restart of the runtime can end a run before it says anything.
+            let said_before = crash.before.and_then(|exit| exit.why.as_ref());
+            if crash.last.why.is_none()
+                && said_before.is_some_and(|why| missing_file(&why.evidence.text).is_some())
+            {
+                verdicts.undecided(subject.text());
+            }
             continue;
         };
         let is_outdated = subject

@@ -3,23 +3,20 @@
 pub mod crash_loop;
 pub mod crashes;
 pub mod file_missing;
+pub mod interruptions;
 pub mod sandbox_loop;
 #[cfg(test)]
 mod tests;
 pub mod volume_mount_failed;
 
+use self::interruptions::is_current;
 use crate::config::Config;
 use crate::formats::manifest::Pod;
 use crate::formats::messages::PodRef;
 use crate::model::{Kind, LogFact, Manifest, PodName, RuntimePod, Severity, Snapshot};
-use crate::rules::node::runtime_unit;
 use crate::rules::{Verdicts, came_up_at, start_grace_end};
 
 const SET_UP_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(10);
-/// A scan of the manifests, a start, and a back-off until the second failure.
-const REMAKING_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(75);
-/// kubelet dials a runtime that has gone away at least every three seconds.
-const RECONNECTING_TAKES: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
 
 /// A pod that a finding is about, under the name that `kubectl` shows.
 pub struct Subject<'a> {
@@ -135,55 +132,6 @@ impl<'a> Subject<'a> {
     pub fn running<'s>(&self, snapshot: &'s Snapshot) -> Option<&'s RuntimePod> {
         snapshot.runtime.as_ref()?.pod(&self.name)
     }
-}
-
-/// When a manifest last changed or came back. kubelet stops a pod whose manifest is away, half
-/// written or different, and that is no fault of the pod's. A duplicate that loses counts too,
-/// because kubelet runs it from its save until the next scan.
-pub fn last_disturbed(snapshot: &Snapshot, manifest: Option<&Manifest>) -> Option<jiff::Timestamp> {
-    let pod = manifest?.pod()?;
-    let files = snapshot.static_pods.valid();
-    let own = files.filter(|(_, other)| other.name == pod.name && other.namespace == pod.namespace);
-
-    let changed_at = own.filter_map(|(manifest, _)| manifest.file.changed_at).max();
-    changed_at.max(last_returned(snapshot, manifest))
-}
-
-/// Keeps the rule's findings about a pod as they are while kubelet makes it anew from a manifest that
-/// was saved and means the same. Some editors' saves make it drop the pod until its next scan.
-pub fn await_remaking(snapshot: &Snapshot, verdicts: &mut Verdicts) {
-    let Some(runtime) = &snapshot.runtime else { return };
-    for (manifest, pod) in snapshot.static_pods.in_effect() {
-        let (name, saved_at) = (PodName::of(pod), manifest.file.changed_at);
-        let version = snapshot.history.manifests.get(&name).and_then(|known| known.current());
-        let is_same = |&at: &_| version.is_some_and(|version| version.written_at < at);
-        let Some(saved_at) = saved_at.filter(is_same) else { continue };
-        let containers =
-            snapshot.running_static_pod(&name).into_iter().flat_map(|pod| &pod.containers);
-        let up_since = containers.filter(|container| container.latest.is_running);
-        let up_since = up_since.map(|container| container.latest.created_at).max();
-        let latest = saved_at + REMAKING_TAKES;
-        let end = up_since.map_or(latest, |at| latest.min(at + crashes::SHORTEST_RECOVERY));
-        if runtime.seen_at < end {
-            verdicts.await_runtime(end);
-            verdicts.undecided(snapshot.running_name(&name).to_string());
-        }
-    }
-}
-
-/// When a manifest came back that kubelet had taken for gone.
-fn last_returned(snapshot: &Snapshot, manifest: Option<&Manifest>) -> Option<jiff::Timestamp> {
-    snapshot.history.manifests.get(&PodName::of(manifest?.pod()?))?.disturbed_at
-}
-
-/// Whether the kubelet that runs now has logged a failure since it reached the runtime that runs
-/// now. A restart of either is no cure in itself, and the calls that one breaks are no pod's fault.
-pub fn is_current(snapshot: &Snapshot, failure: &LogFact) -> bool {
-    let runtime = runtime_unit(snapshot).and_then(|unit| unit.details());
-    let reached_at =
-        runtime.and_then(|runtime| Some(runtime.state_changed_at? + RECONNECTING_TAKES));
-    snapshot.kubelet_started_at().is_some_and(|started| failure.last >= started)
-        && Some(failure.last) > reached_at
 }
 
 pub fn is_about(logged: &PodRef, pod: &PodName) -> bool {

@@ -1,9 +1,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{Subject, await_remaking, last_disturbed};
+use super::Subject;
+use super::interruptions::{await_remaking, last_disturbed, resumed_at};
 use crate::config::Config;
 use crate::formats::messages::Message;
 use crate::model::{Evidence, File, Finding, Snapshot, Source};
@@ -42,10 +43,12 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
 
 fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
     let mut failures = Vec::new();
+    let retries_since = retries_since(snapshot);
     for (message, fact) in snapshot.kubelet_said() {
         let Message::SandboxFailed { pod, why } = message else { continue };
-        let is_repeating = fact.last.duration_since(fact.first) > ONE_FAILURE
-            && snapshot.age(fact.last) < RETRIED_WITHIN;
+        let retry_due = fact.last.max(retries_since) + RETRIED_WITHIN;
+        let is_repeating =
+            fact.last.duration_since(fact.first) > ONE_FAILURE && snapshot.now < retry_due;
         let Some(subject) =
             is_repeating.then(|| Subject::logged(snapshot, pod, verdicts)).flatten()
         else {
@@ -55,7 +58,11 @@ fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             .running(snapshot)
             .is_none_or(|running| !running.sandbox.ready && running.sandbox.created_at < fact.last)
         {
-            verdicts.is_before(fact.last + RETRIED_WITHIN);
+            if !verdicts.is_before(fact.last + RETRIED_WITHIN) {
+                verdicts.is_before(retry_due);
+                verdicts.undecided(subject.text());
+                continue;
+            }
             if subject.awaits_retry(snapshot, fact, verdicts) {
                 continue;
             }
@@ -85,6 +92,15 @@ fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         let first = first_with_cause.entry(cause).or_insert_with(|| subject.text());
         finding.caused_by(&[RULE.name], first);
     }
+}
+
+/// Without a runtime or a network kubelet tries no sandbox, so its silence then proves nothing.
+fn retries_since(snapshot: &Snapshot) -> Timestamp {
+    let lacks_network = snapshot.runtime.as_ref().is_some_and(|it| it.network_problem.is_some());
+    let cni_files = snapshot.runtime_setup.iter().flat_map(|setup| &setup.cni_files);
+    let connected_at = cni_files.filter_map(|file| file.changed_at).max();
+    let times = [resumed_at(snapshot), connected_at, lacks_network.then_some(snapshot.now)];
+    times.into_iter().flatten().max().unwrap_or_default()
 }
 
 fn link_causes(finding: &mut Finding, snapshot: &Snapshot, why: &str) {

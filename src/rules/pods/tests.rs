@@ -6,9 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::config::Config;
 use crate::formats::manifest;
+use crate::formats::messages::{Message, PodRef};
 use crate::model::{
-    Container, Content, Exit, File, FindingId, Kind, Manifest, PodName, Run, Runtime, RuntimePod,
-    Sandbox, Snapshot,
+    Container, Content, CrashLine, Evidence, Exit, File, FindingId, Kind, Kubelet, LogEvent,
+    LogFact, Manifest, PodName, Process, Run, Runtime, RuntimePod, Sandbox, Snapshot,
 };
 use crate::{rules, track};
 
@@ -23,6 +24,7 @@ fn at(second: u32) -> Timestamp {
 #[derive(Default)]
 struct Restarting {
     snapshot: Snapshot,
+    began: u32,
     attempt: u32,
     sandbox: Sandbox,
 }
@@ -44,7 +46,7 @@ impl Restarting {
     }
 
     fn second(&self) -> u32 {
-        1 + self.attempt * 3
+        self.began + 1 + self.attempt * 3
     }
 
     /// Returns whether there is a crash loop then, and whether a sandbox loop.
@@ -77,6 +79,11 @@ impl Restarting {
         self.snapshot.runtime =
             Some(Runtime { seen_at: now, pods: vec![pod], ..Runtime::default() });
         self.look()
+    }
+
+    fn is_undecided(&self, rule: &str) -> bool {
+        let verdicts = rules::evaluate(&self.snapshot, &Config::default());
+        verdicts.is_undecided(&FindingId::new(rule, "default/a-"))
     }
 
     fn look(&mut self) -> [bool; 2] {
@@ -139,8 +146,59 @@ fn a_save_that_changes_nothing_ends_no_loop_while_kubelet_remakes_the_pod() {
         pod.snapshot.now = at(second);
         pod.snapshot.runtime = Some(Runtime { seen_at: at(second), ..Runtime::default() });
         pod.look();
-        let verdicts = rules::evaluate(&pod.snapshot, &Config::default());
-        verdicts.is_undecided(&FindingId::new("pod-crash-loop", "default/a-"))
+        pod.is_undecided("pod-crash-loop")
     });
     assert_eq!(is_held, [true, true, false]);
+}
+
+#[test]
+fn a_loop_is_counted_anew_when_the_attempts_start_again() {
+    let (mut pod, crash) = (Restarting::default(), exit(3, "Error", ""));
+    pod.has_files(&[("a.yaml", 0)]);
+    pod.attempt = 3;
+    assert_eq!([(); 2].map(|()| pod.ends(&crash, false)[0]), [false, true]);
+    (pod.began, pod.attempt) = (pod.second(), 0);
+    assert_eq!([(); 2].map(|()| pod.ends(&crash, false)[0]), [false, true]);
+}
+
+#[test]
+fn one_run_that_says_nothing_does_not_clear_a_missing_file() {
+    let (mut pod, silent) = (Restarting::default(), exit(255, "Unknown", ""));
+    let evidence = Evidence::new("log", None, "open /data/a: no such file or directory");
+    let said = Exit { why: Some(CrashLine { evidence, peer: None }), ..exit(1, "Error", "") };
+    pod.has_files(&[("a.yaml", 0)]);
+    pod.ends(&said, false);
+    let is_held = [(); 2].map(|()| {
+        pod.ends(&silent, false);
+        pod.is_undecided("pod-file-missing")
+    });
+    assert_eq!(is_held, [true, false]);
+}
+
+#[test]
+fn kubelets_silence_about_a_sandbox_counts_only_once_it_can_try_again() {
+    let [namespace, name] = ["shop", "web"].map(|name| Some(name.to_owned()));
+    let failed =
+        Message::SandboxFailed { pod: PodRef { namespace, name, uid: None }, why: String::new() };
+    let fact = LogFact::new("", LogEvent::Said(failed), at(1), Evidence::new("log", None, ""));
+    // When kubelet started, whether there is a network, and the second of the look.
+    for (case @ (started, has_network, now), is_held) in [
+        ((0, true, 80), false),
+        ((0, false, 80), true),
+        ((70, true, 80), true),
+        ((70, true, 131), false),
+    ] {
+        let process = Some(Process { started_at: at(started), ..Process::default() });
+        let network_problem = (!has_network).then(String::new);
+        let mut snapshot = Snapshot {
+            now: at(now),
+            kubelet: Some(Kubelet { process, ..Kubelet::example() }),
+            runtime: Some(Runtime { seen_at: at(now), network_problem, ..Runtime::default() }),
+            ..Snapshot::default()
+        };
+        snapshot.logs.add(LogFact { last: at(12), ..fact.clone() });
+        let verdicts = rules::evaluate(&snapshot, &Config::default());
+        let id = FindingId::new("sandbox-loop", "shop/web");
+        assert_eq!(verdicts.is_undecided(&id), is_held, "{case:?}");
+    }
 }

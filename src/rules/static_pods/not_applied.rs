@@ -9,8 +9,9 @@ use crate::formats::settings;
 use crate::model::{Finding, Manifest, PodName, RuntimePod, Severity, Snapshot, Source};
 use crate::rules::node::network_not_ready;
 use crate::rules::pods::crashes::has_loop;
+use crate::rules::pods::interruptions::{await_remaking, is_current, last_disturbed, resumed_at};
 use crate::rules::pods::sandbox_loop::ONE_FAILURE;
-use crate::rules::pods::{Subject, await_remaking, is_about, is_current, last_disturbed};
+use crate::rules::pods::{Subject, is_about};
 use crate::rules::{Family, Rule, Verdicts};
 
 pub const RULE: Rule = Rule {
@@ -35,8 +36,8 @@ const TIME_TO_ACT: SignedDuration = SignedDuration::from_secs(25);
 const DEFAULT_TERMINATION_GRACE: i64 = 30;
 
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
-    let (Some(runtime), Some(started_at)) = (&snapshot.runtime, snapshot.kubelet_started_at())
-    else {
+    let resumed_at = snapshot.kubelet_started_at().and(resumed_at(snapshot));
+    let (Some(runtime), Some(resumed_at)) = (&snapshot.runtime, resumed_at) else {
         return verdicts.all_undecided();
     };
     await_remaking(snapshot, verdicts);
@@ -74,14 +75,14 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         let stopped_at =
             stopped_at.map(|exit| exit.finished_at).max().max(made_at).filter(|_| !is_old);
         let disturbed_at = last_disturbed(snapshot, Some(manifest));
-        let asked_at = disturbed_at.max(stopped_at).unwrap_or_default().max(started_at);
+        let asked_at = disturbed_at.max(stopped_at).unwrap_or_default().max(resumed_at);
         let due = asked_at
             + TIME_TO_ACT
             + if has_to_stop { termination_grace(manifest) } else { SignedDuration::ZERO };
         if runtime.seen_at < due {
             verdicts.await_runtime(due);
-            // Neither a restart of kubelet nor a save of a duplicate is a cure in itself.
-            if manifest.file.changed_at < disturbed_at.max(Some(started_at)) {
+            // Neither a restart nor a save of a duplicate is a cure in itself.
+            if manifest.file.changed_at < disturbed_at.max(Some(resumed_at)) {
                 verdicts.undecided(subject.text());
             }
             continue;

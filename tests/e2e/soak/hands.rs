@@ -17,7 +17,7 @@ const SECOND_LOOK: Duration = Duration::from_millis(150);
 /// Chatter, and among it recognised lines about pods that are never heard of again.
 const FLOOD: &str = r#"BEGIN { for (i = 0; i < 10000; i++) {
     pod = "shop/web-" run "-" i
-    if (i % 25) printf "I1225 09:00:00.000000 1 kubelet.go:2500] \"SyncLoop (PLEG): event for pod\" pod=\"%s\"\n", pod
+    if (i % 50) printf "I1225 09:00:00.000000 1 kubelet.go:2500] \"SyncLoop (PLEG): event for pod\" pod=\"%s\"\n", pod
     else printf "E1225 09:00:00.000000 1 pod_workers.go:1324] \"Error syncing pod, skipping\" err=\"failed to \\\"StartContainer\\\" for \\\"web\\\" with CrashLoopBackOff: \\\"back-off 10s restarting failed container\\\"\" pod=\"%s\" podUID=\"%08x-0000-4000-8000-%012d\"\n", pod, run, i
 } }"#;
 
