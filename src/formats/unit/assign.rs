@@ -33,26 +33,35 @@ pub struct Builder<'a> {
     lists: BTreeMap<&'static str, List>,
     /// Empty values that reset nothing. Each is harmless if a proper value follows.
     futile_resets: BTreeMap<&'static str, Origin>,
+    unknown_keys: usize,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(context: &'a Context) -> Self {
         let definition =
             Definition { unit_name: context.unit_name.clone(), ..Definition::default() };
-        Self { context, definition, lists: BTreeMap::new(), futile_resets: BTreeMap::new() }
+        Self {
+            context,
+            definition,
+            lists: BTreeMap::new(),
+            futile_resets: BTreeMap::new(),
+            unknown_keys: 0,
+        }
     }
 
     /// Keeps the first complaint about each line.
     pub fn ignore(&mut self, origin: &Origin, Complaint { why, fix }: Complaint) {
-        if !self.has_said_enough()
+        if self.definition.ignored.len() < MAX_IGNORED
             && self.definition.ignored.iter().all(|known| known.origin != *origin)
         {
             self.definition.ignored.push(Ignored { origin: origin.clone(), why, fix });
         }
     }
 
-    pub fn has_said_enough(&self) -> bool {
-        self.definition.ignored.len() >= MAX_IGNORED
+    /// Counts one, and says whether it is among the first few.
+    pub fn admits_unknown_key(&mut self) -> bool {
+        self.unknown_keys += 1;
+        self.unknown_keys <= MAX_IGNORED
     }
 
     pub fn give_up(&mut self, why: String) {

@@ -177,9 +177,9 @@ impl FileReader<'_, '_> {
         self.builder.ignore(origin, complaint);
     }
 
-    fn unknown_key(&self, name: &str) -> Option<Complaint> {
+    fn unknown_key(&mut self, name: &str) -> Option<Complaint> {
         // The search for a near miss is the costly part of reading a file of rubbish.
-        if self.builder.has_said_enough() {
+        if !self.builder.admits_unknown_key() {
             return None;
         }
         let is_variable = name.starts_with("export ") || !name.contains(|c: char| c.is_lowercase());

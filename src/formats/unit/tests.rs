@@ -233,3 +233,13 @@ fn no_text_panics_or_differs_from_itself() {
         );
     }
 }
+
+/// A newer systemd may know these keys, so they add no complaint that would end the search.
+#[test]
+fn only_the_first_unknown_keys_are_searched_for_a_near_miss() {
+    let complaints = [MAX_IGNORED - 1, MAX_IGNORED].map(|count| {
+        let text = format!("[Service]\n{}Enviroment=A=1\n", "FromTheFuture=1\n".repeat(count));
+        read_on(NEWEST_KNOWN + 1, &[FRAGMENT, &text]).ignored.len()
+    });
+    assert_eq!(complaints, [1, 0]);
+}
