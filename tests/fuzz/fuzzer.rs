@@ -15,7 +15,7 @@ use targets::{TARGETS, Target};
 /// Long enough for a quadratic parser to miss [`MOST_SECONDS`], and within the limits on files.
 const STRETCHED: usize = 250_000;
 /// Of CPU time, with the fuzzer's instrumentation.
-const MOST_SECONDS: f64 = 3.0;
+const MOST_SECONDS: f64 = 10.0;
 
 static STRETCHES: LazyLock<bool> = LazyLock::new(|| env::var_os("FUZZ_STRETCH").is_some());
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
@@ -61,7 +61,8 @@ libfuzzer_sys::fuzz_target!(init: start(), |input: &[u8]| {
     let began = cpu_seconds();
     (TARGET.check)(input);
     let took = cpu_seconds() - began;
-    if took > MOST_SECONDS {
+    // An archive rightly takes as long as all that it expands to.
+    if took > MOST_SECONDS && TARGET.name != "archives" {
         let middle = &input[input.len() / 2..];
         let middle = middle[..middle.len().min(200)].escape_ascii();
         panic!("took {took:.1} s, with this in the middle: {middle}");

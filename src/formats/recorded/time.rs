@@ -151,8 +151,9 @@ fn named_date(text: &str) -> Option<(usize, Option<i16>, i8, i8)> {
         (start, second) = last_word(start)?;
     }
     let (start, first) = last_word(start)?;
-    let read = |name: &str, day: &str| Some((month(name)?, number(day.as_bytes())?));
-    let (month, day) = read(first, second).or_else(|| read(second, first))?;
+    // The day comes first, because the search for a month in every language is slow.
+    let read = |name: &str, day: &str| Some((number(day.as_bytes())?, month(name)?));
+    let (day, month) = read(first, second).or_else(|| read(second, first))?;
     Some((start, year, month, day))
 }
 
@@ -164,7 +165,7 @@ fn month(name: &str) -> Option<i8> {
     }
     let numbered = name.strip_suffix(['月', '월']).and_then(|digits| number(digits.as_bytes()));
     numbered.or_else(|| {
-        let name = name.to_lowercase();
+        let name = name.starts_with(char::is_alphabetic).then(|| name.to_lowercase())?;
         let matches = |starts: &str| starts.split(' ').any(|start| name.starts_with(start));
         MONTHS.iter().find(|(_, starts)| matches(starts)).map(|(month, _)| *month)
     })
