@@ -20,7 +20,7 @@ use self::footprint::Footprint;
 use self::hands::Save;
 use self::moves::{Dealer, Move};
 use self::truth::{Truth, running_name};
-use self::world::{KUBELET, Pod, World};
+use self::world::{KUBELET, Pod, RUNTIME, World};
 use crate::support::node::{Node, all_of};
 use crate::support::wait::until;
 
@@ -187,7 +187,7 @@ impl Soak {
         what.ends_step() || before.services[KUBELET].is_down != self.world.services[KUBELET].is_down
     }
 
-    /// The truth, with the pods that are late by now.
+    /// The truth, with the pods that are late by now and what a blind source holds open.
     fn truth(&self) -> Truth {
         let mut truth = Truth::of(&self.world);
         let running = running_commands(&self.node);
@@ -199,6 +199,11 @@ impl Soak {
         });
         let id = |pod| ("manifest-not-applied".to_owned(), running_name(&self.world, pod));
         truth.may.extend(late.map(id));
+        // Only the runtime can say that the network is back, and it may be stopped before it does.
+        if self.world.services[RUNTIME].is_down {
+            let held = self.span.may.iter().filter(|(rule, _)| rule == "network-not-ready");
+            truth.may.extend(held.cloned());
+        }
         truth
     }
 
