@@ -81,9 +81,17 @@ impl Schedule {
 
     /// Whether a look is under way, or was asked for because something has changed.
     pub fn is_pending(&self, lane: Lane) -> bool {
-        let soon = Instant::now() + Duration::from_millis(300);
+        self.is_due_by(lane, Instant::now() + Duration::from_millis(300))
+    }
+
+    /// Whether a look is under way, or was asked for at once.
+    pub fn is_behind(&self, lane: Lane) -> bool {
+        self.is_due_by(lane, Instant::now())
+    }
+
+    fn is_due_by(&self, lane: Lane, time: Instant) -> bool {
         self.0.get(&lane).is_some_and(|state| {
-            state.running_since.is_some() || state.due.is_some_and(|due| due <= soon)
+            state.running_since.is_some() || state.due.is_some_and(|due| due <= time)
         })
     }
 
@@ -107,5 +115,18 @@ mod tests {
         assert_eq!(schedule.next(), None);
         schedule.finish(Lane::Cri, true);
         assert_eq!(schedule.next(), Some((Instant::now() + Duration::from_millis(200), Lane::Cri)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_look_that_can_wait_leaves_its_source_up_to_date() {
+        let mut schedule = Schedule::default();
+        schedule.ask(Lane::Systemd, Duration::from_millis(100));
+        assert!(schedule.is_pending(Lane::Systemd) && !schedule.is_behind(Lane::Systemd));
+        schedule.ask(Lane::Systemd, Duration::ZERO);
+        assert!(schedule.is_behind(Lane::Systemd));
+        schedule.start(Lane::Systemd);
+        assert!(schedule.is_behind(Lane::Systemd));
+        schedule.finish(Lane::Systemd, true);
+        assert!(!schedule.is_behind(Lane::Systemd));
     }
 }

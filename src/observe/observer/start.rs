@@ -39,7 +39,7 @@ impl Observer {
                     .boxed_local()
             }
             Lane::Files => {
-                self.files_are_in_step = !self.schedule.is_pending(Lane::Systemd)
+                self.files_are_in_step = !self.schedule.is_behind(Lane::Systemd)
                     || self.snapshot.is_blind(Source::Systemd);
                 let (worker, request) = (self.files.clone(), self.files_request());
                 async move {

@@ -77,7 +77,11 @@ pub fn run(npd: Option<&Path>) {
     let mut readers = start_readers(&node, npd);
     std::thread::sleep(Duration::from_secs(15));
     for (name, unit) in with_nodemend(&readers) {
-        println!("{name}: idle PSS {:.1} MB", memory(&node, unit, "Pss:"));
+        let samples = [(); 5].map(|()| {
+            std::thread::sleep(Duration::from_secs(1));
+            memory(&node, unit, "Pss:")
+        });
+        println!("{name}: idle PSS {:.1} MB", percentile(&samples, 0.5));
     }
     let mut floods = 0;
     // It may need a minute for each flood, so it gets only one.
