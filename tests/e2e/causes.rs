@@ -321,6 +321,20 @@ fn a_kubelet_that_exits_at_start_in_any_log_format() {
 }
 
 #[test]
+fn a_kubelet_that_goes_on_failing_for_another_reason_has_not_recovered() {
+    let node = node();
+    node.write(&format!("{DROP_INS}/20-a.conf"), "[Service]\nRestartSec=4\n");
+    node.sh("systemctl daemon-reload; systemctl stop containerd");
+    with_flags(&node, "--nonsense");
+    node.until("nodemend status | grep 'does not know the flag'");
+    node.sh(&format!("rm {FLAGS}"));
+    node.until("nodemend status | grep 'cannot use the container runtime'");
+    assert_eq!(node.logged("EVENT=cleared RULE=kubelet-start-failed").len(), 0);
+    node.sh("systemctl start containerd");
+    node.clears();
+}
+
+#[test]
 fn a_kubelet_that_starts_again_by_itself_raises_nothing_new() {
     let node = node();
     node.write(&format!("{DROP_INS}/20-a.conf"), "[Service]\nRestartSec=3\n");

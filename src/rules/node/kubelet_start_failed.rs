@@ -61,7 +61,8 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
     let is_repeating =
         is_looping || (is_supervised && logged.is_some_and(|(.., fact)| fact.count >= 3));
     if unusable.is_none() && (logged.is_none() || (may_pass && !is_repeating)) {
-        if snapshot.is_blind(Source::Journal) {
+        // A failure that may pass opens nothing yet, but it is no recovery from an earlier one.
+        if may_pass || snapshot.is_blind(Source::Journal) {
             verdicts.all_undecided();
         }
         return;
