@@ -1,7 +1,7 @@
 //! A service three ways: on disk, loaded and running.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
@@ -221,6 +221,11 @@ impl Unit {
     pub fn all_files(&self) -> impl Iterator<Item = &File> {
         let configuration = self.configuration.iter().flat_map(Configuration::files);
         self.files.iter().chain(self.environment_files.values().flatten()).chain(configuration)
+    }
+
+    /// `systemctl set-property` writes here, and takes effect without a reload.
+    pub fn is_live(path: &Path) -> bool {
+        path.iter().any(|part| part == "system.control")
     }
 
     /// Whether a file of its definition cannot be read, or is being written.

@@ -206,6 +206,33 @@ fn node_with(names: &[&str]) -> Node {
 }
 
 #[test]
+fn set_property_is_no_drift_although_systemd_sends_no_signal() {
+    let node = node_with(&["a"]);
+    node.is_silent();
+    for weight in [50, 60] {
+        node.sh(&format!("systemctl set-property app-a CPUWeight={weight}"));
+        // A reload of nodemend would ask systemd, so another finding shows that it has looked.
+        node.sh("cp /etc/default/app-a /root/; echo NEW=1 >>/etc/default/app-a");
+        node.until("nodemend status | grep unit-needs-restart");
+        node.sh("cp /root/app-a /etc/default/");
+        node.until("! nodemend status | grep unit-needs-restart");
+    }
+    assert_eq!(node.logged("EVENT=opened RULE=unit-needs-reload").len(), 0);
+}
+
+#[test]
+fn a_restart_under_way_does_not_clear_a_missing_file() {
+    let node = node_with(&["a"]);
+    let app = App { node: &node, name: "app-a".to_owned() };
+    app.drop_in("20-b.conf", "EnvironmentFile=/etc/nothing\nKillSignal=CONT\nTimeoutStopSec=1h");
+    node.sh("systemctl daemon-reload");
+    node.until("nodemend status | grep unit-invalid");
+    node.sh("systemctl restart --no-block app-a");
+    node.settled();
+    assert_eq!(node.logged("EVENT=cleared RULE=unit-invalid").len(), 0);
+}
+
+#[test]
 fn a_baseline_shows_what_proc_cannot_and_outlives_the_daemon() {
     let node = node_with(&["a", "b"]);
     let [a, b] = ["app-a", "app-b"].map(|name| App { node: &node, name: name.to_owned() });

@@ -73,12 +73,17 @@ pub struct Overtaken {
     pub reloaded_at: Option<Timestamp>,
     /// Main processes that have gone.
     pub ended: Vec<u32>,
+    /// The last `systemctl set-property`, of which systemd sends no signal.
+    pub set_at: Option<Timestamp>,
 }
 
 impl Overtaken {
     fn of(manager: Option<&Manager>, units: &[Unit]) -> Self {
         let without_process = units.iter().filter(|unit| unit.watched && unit.process.is_none());
+        let files = units.iter().filter(|unit| unit.watched).flat_map(|unit| &unit.files);
+        let live = files.filter(|file| Unit::is_live(&file.path));
         Self {
+            set_at: live.filter_map(|file| file.changed_at).max(),
             reloaded_at: manager.and_then(|manager| {
                 systemd::generated_at().filter(|&at| Some(at) > manager.loaded_at)
             }),

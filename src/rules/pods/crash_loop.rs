@@ -23,7 +23,8 @@ its manifest that came before. It ends when the container has stayed up for twic
 Finished init containers and jobs are no loop, and neither are exits from before the last boot, or a static pod's \
 stop because its manifest or a duplicate was edited or taken away, or a start that kubelet called off. \
 Some editors' saves make kubelet drop a static pod and make it anew. After a save that changes nothing, \
-this rule and the others about that pod clear nothing for 75 seconds, unless it stays up for 10.",
+this rule and the others about that pod clear nothing for 75 seconds, unless it stays up for 10. \
+A restart of kubelet or the runtime begins that time again.",
     needs: &[Source::Cri],
     check,
 };

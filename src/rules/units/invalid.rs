@@ -32,6 +32,10 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
             verdicts.undecided(&unit.name);
             continue;
         }
+        // A restart may yet make a missing file, but it has not so far.
+        if unit.details().is_some_and(|details| details.has_job) {
+            verdicts.undecided(&unit.name);
+        }
         let is_down = unit.details().is_some_and(|details| details.main_pid.is_none());
         let is_refused = unit
             .details()

@@ -1,16 +1,10 @@
 //! What is on disk against what systemd has loaded.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use super::{Area, Difference};
 use crate::formats::unit::SettingChange;
 use crate::model::{FileCopy, Kind, Snapshot, Unit};
-
-/// `systemctl set-property` writes here, and takes effect without a reload.
-fn is_live(path: &Path) -> bool {
-    path.iter().any(|part| part == "system.control")
-}
 
 /// The unit's files as systemd loaded them: remembered, or on disk and unchanged since.
 pub fn loaded_files(snapshot: &Snapshot, unit: &Unit) -> Option<Vec<FileCopy>> {
@@ -24,7 +18,7 @@ pub fn loaded_files(snapshot: &Snapshot, unit: &Unit) -> Option<Vec<FileCopy>> {
         let is_unchanged =
             now.changed_at <= loaded_at && (!now.is_missing() || unit.files.contains(now));
         copies.extend(match remembered {
-            _ if is_live(path) => now.copy(),
+            _ if Unit::is_live(path) => now.copy(),
             Some(remembered) => remembered.files.iter().find(|copy| copy.path == *path).cloned(),
             None if is_unchanged => now.copy(),
             None => return None,
@@ -47,7 +41,7 @@ pub fn disk_is_loaded(snapshot: &Snapshot, unit: &Unit) -> bool {
     let changed_at = unit
         .files
         .iter()
-        .filter(|file| !is_live(&file.path))
+        .filter(|file| !Unit::is_live(&file.path))
         .filter_map(|file| file.changed_at)
         .max();
     // A unit that was first used after the last reload was read later than that.
@@ -108,7 +102,7 @@ fn removed_files(unit: &Unit) -> Vec<Difference> {
     let gone = unit
         .dropped_files
         .iter()
-        .filter(|file| file.kind == Kind::Missing && !has_newcomer && !is_live(&file.path));
+        .filter(|file| file.kind == Kind::Missing && !has_newcomer && !Unit::is_live(&file.path));
     gone.map(|file| Difference {
         area: Area::Setting,
         key: "DropInPaths".to_owned(),

@@ -30,7 +30,8 @@ struct Ignored {
 
 fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
     for unit in snapshot.watched_units().filter(|unit| unit.has_fragment && !unit.masked) {
-        if unit.is_undecided() || unit.all_files().any(|file| file.being_written) {
+        let mut files = unit.all_files().chain(unit.passed_over.iter().map(|(file, _)| file));
+        if unit.is_undecided() || files.any(|file| file.being_written) {
             verdicts.undecided(&unit.name);
             continue;
         }

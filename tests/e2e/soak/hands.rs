@@ -83,7 +83,7 @@ pub fn make(
     for (path, content) in new.iter().filter(|(path, content)| old.get(*path) != Some(content)) {
         let ways = [Save::InPlace, Save::Renamed, Save::WithBackup];
         let how = ways[random.usize(..if old.contains_key(path) { 3 } else { 2 })];
-        saved.push(save(node, path, content, how));
+        saved.push(save(node, path, content, safe_way(before, path, how)));
     }
 
     let restart = |service: usize| {
@@ -93,7 +93,7 @@ pub fn make(
     let script = match what {
         Move::Respell => {
             let (path, content) = random.choice(&new).expect("a file");
-            return vec![respell(node, path, content, random)];
+            return vec![respell(node, world, path, content, random)];
         }
         Move::Flood => flood(world, random.u32(..1 << 30)),
         Move::Reload => "systemctl daemon-reload".to_owned(),
@@ -125,7 +125,7 @@ fn flood(world: &World, run: u32) -> String {
     format!("{join}; (awk -v run={run} '{FLOOD}' | systemd-cat -t kubelet) &>/dev/null &")
 }
 
-fn respell(node: &Node, path: &str, content: &str, random: &mut Rng) -> Saved {
+fn respell(node: &Node, world: &World, path: &str, content: &str, random: &mut Rng) -> Saved {
     let is_json = content.starts_with('{');
     let content = match random.u8(..4) {
         0 if !is_json => format!("# Reviewed.\n{content}"),
@@ -134,7 +134,12 @@ fn respell(node: &Node, path: &str, content: &str, random: &mut Rng) -> Saved {
         _ => content.to_owned(),
     };
     let ways = [Save::InPlace, Save::Renamed, Save::WithBackup, Save::Touch];
-    save(node, path, &content, ways[random.usize(..ways.len())])
+    save(node, path, &content, safe_way(world, path, ways[random.usize(..ways.len())]))
+}
+
+/// systemd could retry kubelet while its flags are half saved, and then it would stay up.
+fn safe_way(world: &World, path: &str, how: Save) -> Save {
+    if world.services[KUBELET].is_down && path == "/etc/kubelet.env" { Save::Renamed } else { how }
 }
 
 fn save(node: &Node, path: &str, content: &str, how: Save) -> Saved {
