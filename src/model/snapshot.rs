@@ -25,6 +25,9 @@ pub struct Snapshot {
     pub kubelet: Option<Kubelet>,
     pub static_pods: StaticPods,
     pub certificates: Vec<CertificateFile>,
+    /// A file that holds or names certificates is being written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub certificates_are_partial: bool,
     pub runtime_setup: Option<RuntimeSetup>,
     pub runtime: Option<Runtime>,
     pub unreachable: Option<Unreachable>,

@@ -75,9 +75,10 @@ pub fn remember_places(snapshot: &Snapshot, history: &mut History) {
     history.forgotten.retain(|name| pods.valid().all(|(_, pod)| PodName::of(pod) != *name));
     if pods.valid().next().is_some() {
         history.static_pod_path = pods.path.as_ref().map(|path| path.path.clone());
-        history
-            .certificates
-            .retain(|path, _| snapshot.certificates.iter().any(|file| file.path == *path));
+        history.certificates.retain(|path, _| {
+            snapshot.certificates_are_partial
+                || snapshot.certificates.iter().any(|file| file.path == *path)
+        });
     }
     for file in snapshot.certificates.iter().filter(|file| !file.read_at_start_by.is_empty()) {
         let versions = history.certificates.entry(file.path.clone()).or_default();

@@ -7,7 +7,9 @@ use super::disk::Disk;
 use crate::formats::certificate;
 use crate::formats::control_plane::{self, Input};
 use crate::formats::kubeconfig::{self, CertificateSource, Kubeconfig};
-use crate::model::{CertificateFile, CertificateRole, Kubelet, Mount, PodName, StaticPods};
+use crate::model::{
+    CertificateFile, CertificateRole, Kubelet, Manifest, Mount, PodName, StaticPods,
+};
 
 fn read_kubeconfig(disk: &mut Disk, path: &Path) -> Option<Kubeconfig> {
     kubeconfig::read(path, disk.read(path).content?.bytes()).ok()
@@ -60,7 +62,13 @@ pub fn cluster_ca(disk: &mut Disk, kubelet: &Kubelet) -> Option<String> {
     authority(disk, kubelet).map(|authority| authority.certificate.fingerprint)
 }
 
-pub fn look(disk: &mut Disk, kubelet: Option<&Kubelet>, pods: &StaticPods) -> Vec<CertificateFile> {
+/// Also returns whether some may be left out, because a file that holds or names them is being written.
+pub fn look(
+    disk: &mut Disk,
+    kubelet: Option<&Kubelet>,
+    pods: &StaticPods,
+) -> (Vec<CertificateFile>, bool) {
+    let early_reads = disk.early_reads;
     let mut found = of_static_pods(disk, pods);
     if let Some(kubelet) = kubelet {
         found.extend(client(disk, kubelet));
@@ -75,7 +83,10 @@ pub fn look(disk: &mut Disk, kubelet: Option<&Kubelet>, pods: &StaticPods) -> Ve
             None => distinct.push(file),
         }
     }
-    distinct
+    let mut manifests = pods.manifests.iter().map(|manifest| &manifest.file);
+    let are_partial = disk.early_reads > early_reads
+        || manifests.any(|file| file.being_written && Manifest::is_named_like_one(&file.path));
+    (distinct, are_partial)
 }
 
 fn certificate_directory(kubelet: &Kubelet) -> PathBuf {

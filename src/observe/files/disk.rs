@@ -53,6 +53,8 @@ pub struct Disk {
     pub failures: Vec<(PathBuf, String)>,
     /// A file was changing during this look.
     pub in_flux: bool,
+    /// How many reads have met a file that is being written.
+    pub early_reads: usize,
 }
 
 impl Disk {
@@ -66,6 +68,7 @@ impl Disk {
             interests: Interests::default(),
             failures: Vec::new(),
             in_flux: false,
+            early_reads: 0,
         }
     }
 
@@ -132,6 +135,7 @@ impl Disk {
             Ok(None) => {}
             Err(error) => file.kind = self.failure(path, &error),
         }
+        self.early_reads += usize::from(file.being_written);
         file
     }
 

@@ -61,6 +61,7 @@ pub struct Look {
     kubelet: Option<Kubelet>,
     static_pods: StaticPods,
     certificates: Vec<CertificateFile>,
+    certificates_are_partial: bool,
     runtime_setup: Option<RuntimeSetup>,
     paths: BTreeMap<PathBuf, PathState>,
     namespaces: BTreeMap<String, String>,
@@ -102,6 +103,7 @@ impl Look {
         snapshot.kubelet = self.kubelet;
         snapshot.static_pods = self.static_pods;
         snapshot.certificates = self.certificates;
+        snapshot.certificates_are_partial = self.certificates_are_partial;
         snapshot.runtime_setup = self.runtime_setup;
         snapshot.paths = self.paths;
         snapshot.namespaces = self.namespaces;
@@ -142,7 +144,8 @@ impl Files {
             kubelet::share_configuration(kubelet, &mut units);
         }
         let static_pods = static_pods::look(disk, request, kubelet.as_ref(), &self.manifests);
-        let certificates = certificates::look(disk, kubelet.as_ref(), &static_pods);
+        let (certificates, certificates_are_partial) =
+            certificates::look(disk, kubelet.as_ref(), &static_pods);
         let runtime_setup = runtime_setup::look(disk, &request.config, kubelet.as_ref(), &units);
         let wanted = request.wants.paths.iter().take(MOST_WANTED_PATHS);
         let paths = wanted.map(|path| (path.clone(), disk.path_state(path))).collect();
@@ -182,6 +185,7 @@ impl Files {
             kubelet,
             static_pods,
             certificates,
+            certificates_are_partial,
             runtime_setup,
             paths,
             namespaces,

@@ -104,7 +104,8 @@ fn read(
         watched,
         context,
         loaded: loaded.cloned(),
-        masked: location.masked,
+        // An empty file is a mask, but every save in place begins with one.
+        masked: location.masked && !files.first().is_some_and(|fragment| fragment.being_written),
         has_fragment: location.fragment.is_some(),
         dropped_files: dropped.map(|path| disk.read(path)).collect(),
         files,

@@ -249,6 +249,10 @@ impl Observer {
         result.ok()
     }
 
+    fn is_seen(&self, source: Source) -> bool {
+        matches!(self.snapshot.sights.get(&source), Some(Sight::Seen { .. }))
+    }
+
     fn repeat(&mut self, lane: Lane, after: Duration) {
         if self.mode == Mode::Follow {
             self.schedule.ask(lane, after);

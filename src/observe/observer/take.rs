@@ -29,7 +29,12 @@ impl Observer {
     /// Returns whether rules have anything new to look at.
     pub(super) fn take(&mut self, seen: Seen) -> bool {
         match seen {
-            Seen::Systemd(result) => self.take_units(result),
+            Seen::Systemd(result) => {
+                let was_seen = self.is_seen(Source::Systemd);
+                self.take_units(result);
+                // What systemd said reaches the snapshot with the look at the files that follows.
+                return !(was_seen && self.is_seen(Source::Systemd));
+            }
             Seen::Files(Ok(seen)) => self.take_files(*seen),
             Seen::Files(Err(_)) if hangs::give_up() => {
                 let events = (self.mode == Mode::Follow).then(|| self.events.0.clone());
@@ -62,8 +67,11 @@ impl Observer {
                 return is_news;
             }
             Seen::Network(result) => {
-                self.snapshot.network = self.seen(Source::Network, result);
+                let network = self.seen(Source::Network, result);
+                let is_news = network.is_none() || network != self.snapshot.network;
+                self.snapshot.network = network;
                 self.repeat(Lane::Network, self.rescan());
+                return is_news;
             }
             Seen::Node(result) => {
                 self.snapshot.node = self.seen(Source::Kubernetes, result).flatten();
@@ -192,7 +200,7 @@ impl Observer {
 
     /// Returns whether rules have anything new to look at.
     pub(super) fn take_logs(&mut self, source: Source, answer: Answer) -> bool {
-        let was_seen = matches!(self.snapshot.sights.get(&source), Some(Sight::Seen { .. }));
+        let was_seen = self.is_seen(source);
         let Some(mut batch) = self.seen(source, answer) else { return true };
         self.read_clock();
         batch.logs.times().for_each(|time| *time = clock::placed(*time));

@@ -22,6 +22,7 @@ A single crash that systemd recovers from is not reported, and neither is a serv
     check,
 };
 
+const MORE_SPECIFIC: [&str; 2] = ["unit-invalid", "kubelet-start-failed"];
 const FAILURES: usize = 3;
 const WINDOW: SignedDuration = SignedDuration::from_mins(10);
 pub const SHORTEST_RECOVERY: SignedDuration = SignedDuration::from_secs(5);
@@ -33,9 +34,12 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
         else {
             continue;
         };
-        if verdicts.has("unit-invalid", &unit.name)
-            || verdicts.has("kubelet-start-failed", &unit.name)
-        {
+        if MORE_SPECIFIC.iter().any(|rule| verdicts.has(rule, &unit.name)) {
+            continue;
+        }
+        // Until the save is over, the rules that know more cannot say whether they still apply.
+        if unit.all_files().any(|file| file.being_written && file.changed_after(since)) {
+            verdicts.undecided(&unit.name);
             continue;
         }
         let state = if details.active_state == "failed" {
@@ -57,6 +61,8 @@ fn check(snapshot: &Snapshot, _: &Config, verdicts: &mut Verdicts) {
         if let Some(unusable) = unusable.filter(|unusable| unusable.certain) {
             finding.quote(&unusable.origin).note("cause", unusable.why);
         }
+        // One of them may be open and undecided.
+        finding.caused_by(&MORE_SPECIFIC, &unit.name);
         if pending_reload(snapshot, unit).iter().any(changes_process) {
             finding.caused_by(&["unit-needs-reload"], &unit.name);
         }

@@ -158,7 +158,12 @@ fn more_slots_are_still_one_for_the_control_plane(nodes: &[Node; 3]) {
     nodes[0].sh(&format!("kubectl label node {} {role}=", nodes[1].name));
     nodes.iter().for_each(|node| node.configure("coordination.slots = 3"));
     nodes[0].configure("coordination.slots = 3\nremediation.stable_for = '2m'");
+    // Some distributions give a node that runs only etcd no other role.
+    let (peer, etcd) = (&nodes[2].name, "node-role.kubernetes.io/etcd");
+    nodes[0].sh(&format!("kubectl label node {peer} {etcd}=; kubectl cordon {peer}"));
     push(&nodes[..1], "--v=0");
+    nodes[0].holds("cordoned", &format!("the control-plane node {peer}"));
+    nodes[0].sh(&format!("kubectl label node {peer} {etcd}-; kubectl uncordon {peer}"));
     nodes[0].until("nodemend history | grep running");
     push(&nodes[1..], "--v=0");
     nodes[1].holds("slot", &nodes[0].name);

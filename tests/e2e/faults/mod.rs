@@ -4,6 +4,7 @@
 mod clock;
 mod files;
 mod journal;
+mod saves;
 mod services;
 mod state;
 

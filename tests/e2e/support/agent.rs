@@ -1,5 +1,6 @@
 //! nodemend on a lab node, used as an operator uses it.
 
+use nodemend::observe::files::disk::JUST_NOW;
 use serde_json::Value;
 
 use super::node::{IMAGE, Node, all_of};
@@ -213,7 +214,8 @@ impl Node {
         let looked_at = |report: &Report| {
             report.json["sources"]["files"]["at"].as_str()?.parse::<jiff::Timestamp>().ok()
         };
-        let mut after = jiff::Timestamp::now();
+        // A look passes over a file that was written only just before it.
+        let mut after = jiff::Timestamp::now() + JUST_NOW;
         let mut look = || {
             let report = until("a fresh look", || {
                 self.sh("systemctl kill --kill-who=main -s HUP nodemend");
