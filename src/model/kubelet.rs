@@ -59,6 +59,9 @@ pub struct Kubelet {
     pub configuration: Configuration,
     /// Their settings as the running process read them, where that is known.
     pub config: KubeletConfig,
+    /// Those settings are from its start or from before a save, whatever is on disk now.
+    #[serde(default)]
+    pub config_is_remembered: bool,
     pub kubeconfig: Option<File>,
     pub bootstrap_kubeconfig: Option<File>,
     pub node_name: String,
@@ -126,7 +129,7 @@ impl Kubelet {
         let has_flags = self.arguments.iter().any(|argument| argument.text.starts_with("--"));
         let is_read = |file: &File| file.content.is_some() && !file.being_written;
         has_flags
-            && self.configuration.files().all(is_read)
+            && (self.config_is_remembered || self.configuration.files().all(is_read))
             && self.config.problems.is_empty()
             && self.config.unreadable.is_empty()
     }
@@ -176,6 +179,7 @@ impl Kubelet {
             named_addresses: Vec::new(),
             root_directory: "/k".into(),
             has_pod_directory: true,
+            config_is_remembered: false,
             cluster_ca: None,
             log_file: None,
         }

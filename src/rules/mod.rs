@@ -38,6 +38,12 @@ pub struct Rule {
     pub check: fn(&Snapshot, &Config, &mut Verdicts),
 }
 
+impl Rule {
+    pub fn is_about_pods(&self) -> bool {
+        matches!(self.family, Family::StaticPods | Family::Pods)
+    }
+}
+
 /// A rule may ask whether one before it has spoken.
 pub const RULES: [&Rule; 22] = [
     &units::needs_reload::RULE,
@@ -81,6 +87,9 @@ pub fn evaluate(snapshot: &Snapshot, config: &Config) -> Verdicts {
             recorded::check(rule, snapshot, logs, config, &mut verdicts);
         } else if !rule.needs.iter().any(|&source| snapshot.is_blind(source)) {
             (rule.check)(snapshot, config, &mut verdicts);
+            if rule.is_about_pods() {
+                pods::interruptions::await_saves(snapshot, &mut verdicts);
+            }
         }
     }
     excuses::apply(snapshot, &mut verdicts);

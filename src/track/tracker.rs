@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{ClockSetting, Finding, FindingId, Links, Sight, Snapshot};
-use crate::rules::{self, Family, Verdicts};
+use crate::rules::{self, Rule, Verdicts};
 
 /// A finding opens or clears only when a second look, this much later, agrees.
 /// That hides the moments inside a save, a rename or a restart.
@@ -130,10 +130,7 @@ impl Tracker {
 
 /// Whether the finding may be absent only because a file could not be read.
 fn rests_on_unread(finding: &Finding, snapshot: &Snapshot) -> bool {
-    let is_of_pod = || {
-        rules::named(&finding.rule)
-            .is_some_and(|rule| matches!(rule.family, Family::StaticPods | Family::Pods))
-    };
+    let is_of_pod = || rules::named(&finding.rule).is_some_and(Rule::is_about_pods);
     let manifests = snapshot.static_pods.path.as_ref().map(|directory| &directory.path);
     snapshot.unread.iter().any(|unread| {
         unread.parent().is_none()

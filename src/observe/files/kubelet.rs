@@ -12,8 +12,10 @@ use crate::model::{
     Argument, Distribution, File, FileCopy, Host, Kind, Kubelet, Manager, Process, Unit,
 };
 
+/// `last_saved` keeps kubelet's config files from one look to the next.
 pub fn find(
     disk: &mut Disk,
+    last_saved: &mut Vec<FileCopy>,
     request: &Request,
     manager: Option<&Manager>,
     units: &[Unit],
@@ -54,6 +56,17 @@ pub fn find(
             .filter(|config| config.places == configuration.places())?;
         (baseline.invocation == unit.details()?.invocation).then(|| config.files.clone())
     });
+    let on_disk = FileCopy::all(configuration.files());
+    let has_main = |copies: &&Vec<FileCopy>| {
+        let main = configuration.main.as_ref();
+        main.is_some_and(|main| copies.iter().any(|copy| copy.path == main.path))
+    };
+    let is_being_saved = configuration.files().any(|file| file.being_written);
+    if !is_being_saved {
+        last_saved.clone_from(&on_disk);
+    }
+    let before_save = Some(&*last_saved).filter(|copies| is_being_saved && has_main(copies));
+    let remembered = at_start.as_ref().or(before_save);
     let root_directory = absolute(flag("root-dir").unwrap_or("/var/lib/kubelet"));
     let log_file = request.config.kubelet.log_file.get().map(Path::to_owned);
     let node_name = flag("hostname-override").unwrap_or(&host.hostname).to_lowercase();
@@ -61,8 +74,8 @@ pub fn find(
         unit: name,
         distribution,
         process,
-        config: configuration
-            .as_kubelet_reads(&at_start.unwrap_or_else(|| FileCopy::all(configuration.files()))),
+        config: configuration.as_kubelet_reads(remembered.unwrap_or(&on_disk)),
+        config_is_remembered: remembered.filter(has_main).is_some(),
         configuration,
         kubeconfig: flag("kubeconfig").map(|path| disk.stat(&absolute(path))),
         bootstrap_kubeconfig: flag("bootstrap-kubeconfig").map(|path| disk.stat(&absolute(path))),

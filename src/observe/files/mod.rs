@@ -25,8 +25,8 @@ use super::inotify::Interests;
 use super::systemd::{self, Loaded};
 use crate::config::Config;
 use crate::model::{
-    CertificateFile, History, Host, Kind, Kubelet, Manager, Manifest, PathState, PendingEdit,
-    RuntimeSetup, Sight, Sights, Snapshot, Source, StaticPods, Unit, Wants,
+    CertificateFile, FileCopy, History, Host, Kind, Kubelet, Manager, Manifest, PathState,
+    PendingEdit, RuntimeSetup, Sight, Sights, Snapshot, Source, StaticPods, Unit, Wants,
 };
 
 pub use crate::state::clock::boot_id;
@@ -112,12 +112,13 @@ impl Look {
     }
 }
 
-/// Keeps what makes the next look cheaper.
+/// Keeps what makes the next look cheaper, or steadier.
 #[derive(Default)]
 pub struct Files {
     closed: HashSet<Stamp>,
     binaries: processes::Binaries,
     unwatched: unwatched::Unwatched,
+    kubelet_config: Vec<FileCopy>,
     manifests: Vec<Manifest>,
 }
 
@@ -138,8 +139,15 @@ impl Files {
             manager.as_ref(),
             &host,
         );
-        let kubelet =
-            kubelet::find(disk, request, manager.as_ref(), &units, &census.kubelets, &host);
+        let kubelet = kubelet::find(
+            disk,
+            &mut self.kubelet_config,
+            request,
+            manager.as_ref(),
+            &units,
+            &census.kubelets,
+            &host,
+        );
         if let Some(kubelet) = &kubelet {
             kubelet::share_configuration(kubelet, &mut units);
         }

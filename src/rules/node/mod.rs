@@ -26,7 +26,7 @@ fn blame_drift(finding: &mut Finding, snapshot: &Snapshot, kubelet: &Kubelet, fl
     is_stale
 }
 
-/// kubelet's config names the socket, so while that is being saved the runtime is not known.
+/// kubelet's config names the socket, so without all of that the runtime is not known.
 fn is_runtime_unknown(snapshot: &Snapshot) -> bool {
     match snapshot.runtime_setup {
         Some(_) => snapshot.runtime.is_none() && snapshot.unreachable.is_none(),

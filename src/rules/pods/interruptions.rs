@@ -32,6 +32,18 @@ pub fn last_disturbed(snapshot: &Snapshot, manifest: Option<&Manifest>) -> Optio
     changed_at.max(last_returned(snapshot, manifest))
 }
 
+/// Keeps the rule's findings about a pod as they are while its manifest is being written.
+pub fn await_saves(snapshot: &Snapshot, verdicts: &mut Verdicts) {
+    let files = snapshot.static_pods.manifests.iter().map(|manifest| &manifest.file);
+    for file in files.filter(|file| file.being_written) {
+        for (name, known) in &snapshot.history.manifests {
+            if known.current().is_some_and(|version| version.file.path == file.path) {
+                verdicts.undecided(snapshot.running_name(name).to_string());
+            }
+        }
+    }
+}
+
 /// Keeps the rule's findings about a pod as they are while kubelet makes it anew from a manifest that
 /// was saved and means the same. Some editors' saves make it drop the pod until its next scan.
 pub fn await_remaking(snapshot: &Snapshot, verdicts: &mut Verdicts) {
