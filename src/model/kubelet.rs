@@ -127,9 +127,12 @@ impl Kubelet {
     /// Whether all that it was told to read could be read, so that an unset key is really unset.
     pub fn config_is_whole(&self) -> bool {
         let has_flags = self.arguments.iter().any(|argument| argument.text.starts_with("--"));
-        let is_read = |file: &File| file.content.is_some() && !file.being_written;
+        let is_known = |file: &File| match file.being_written || file.is_missing() {
+            true => self.config_is_remembered,
+            false => file.content.is_some(),
+        };
         has_flags
-            && (self.config_is_remembered || self.configuration.files().all(is_read))
+            && self.configuration.files().all(is_known)
             && self.config.problems.is_empty()
             && self.config.unreadable.is_empty()
     }

@@ -61,11 +61,14 @@ pub fn find(
         let main = configuration.main.as_ref();
         main.is_some_and(|main| copies.iter().any(|copy| copy.path == main.path))
     };
-    let is_being_saved = configuration.files().any(|file| file.being_written);
-    if !is_being_saved {
+    if !configuration.files().any(|file| file.being_written) {
         last_saved.clone_from(&on_disk);
     }
-    let before_save = Some(&*last_saved).filter(|copies| is_being_saved && has_main(copies));
+    // A kubelet that started after the last write has read the new settings.
+    let started_at = process.as_ref().map(|process| process.started_at);
+    let is_unread =
+        configuration.files().any(|file| file.being_written && file.changed_at > started_at);
+    let before_save = Some(&*last_saved).filter(|copies| is_unread && has_main(copies));
     let remembered = at_start.as_ref().or(before_save);
     let root_directory = absolute(flag("root-dir").unwrap_or("/var/lib/kubelet"));
     let log_file = request.config.kubelet.log_file.get().map(Path::to_owned);

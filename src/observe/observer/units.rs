@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{NOW, Observer, SOON};
+use super::{NOW, Observer, SOON, until};
 use crate::model::Source;
 use crate::observe::files::Overtaken;
 use crate::observe::schedule::Lane;
@@ -73,6 +73,10 @@ impl Observer {
         };
         let next = self.agenda.list_again_at.map_or(NOW, |at| at.duration_since(Instant::now()));
         self.repeat(Lane::Systemd, next);
+        // This look has replaced the one that a rule asked for.
+        if self.awaited_at > self.snapshot.now {
+            self.repeat(Lane::Systemd, until(self.awaited_at));
+        }
         if self.loaded.as_deref() != Some(&loaded) || !self.files_are_in_step {
             self.schedule.ask(Lane::Files, NOW);
         }

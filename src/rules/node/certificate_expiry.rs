@@ -31,9 +31,10 @@ pub const NEW_KUBECONFIG: &str =
     "give kubelet a new kubeconfig (kubeadm kubeconfig user), or join the node again";
 
 fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
-    if snapshot.certificates_are_partial
-        || snapshot.kubelet.as_ref().is_some_and(|kubelet| !kubelet.config_is_whole())
-    {
+    if snapshot.certificates_are_partial {
+        return verdicts.all_undecided();
+    }
+    if snapshot.kubelet.as_ref().is_some_and(|kubelet| !kubelet.config_is_whole()) {
         verdicts.all_undecided();
     }
     let mut reported: Vec<&CertificateFile> = Vec::new();
