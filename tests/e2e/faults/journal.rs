@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 
+use super::{wait_for_log, with_shim};
 use crate::support::node::{Node, Systemd};
 
 const CONFIG: &str =
@@ -19,7 +20,11 @@ struct Counting {
 
 impl Counting {
     fn on(version: Systemd) -> Self {
-        let node = Node::systemd(version).with_app().with_daemon(CONFIG);
+        Self::of(Node::systemd(version))
+    }
+
+    fn of(node: Node) -> Self {
+        let node = node.with_app().with_daemon(CONFIG);
         node.app_says(&["fault"]);
         let since = node.counts("app-fails", "app", 1).text("since").to_owned();
         Self { node, lines: Cell::new(1), since }
@@ -166,6 +171,20 @@ fn libsystemd_goes_and_comes_back() {
     node.sh("systemctl restart nodemend");
     scene.is_blind("cannot load libsystemd.so.0");
     node.sh(&format!("mv /root/library {library}"));
+    scene.reads_on();
+    assert!(node.logged("EVENT=cleared").is_empty());
+}
+
+#[test]
+fn a_reader_that_hangs_twice_in_one_place_is_sent_to_the_end() {
+    let scene = Counting::of(with_shim(Node::systemd(Systemd::V257)));
+    let node = &scene.node;
+    node.sh(&format!("mkdir /run/fault; touch /run/fault/reader-hangs; kill -KILL {READER}"));
+    node.until("nodemend status | grep 'the journal reader hangs'");
+    node.app_says(&["fault, and this one is skipped"]);
+    wait_for_log(node, "EVENT=journal-damaged", 1);
+    node.sh("rm /run/fault/reader-hangs");
+    wait_for_log(node, "EVENT=sighted", 1);
     scene.reads_on();
     assert!(node.logged("EVENT=cleared").is_empty());
 }

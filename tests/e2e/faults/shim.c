@@ -14,6 +14,8 @@
 static int exists(const char *path) { return access(path, F_OK) == 0; }
 
 int inotify_init1(int flags) {
+    /* Only the journal's reader is a child of another process than init. */
+    while (getppid() != 1 && exists("/run/fault/reader-hangs")) sleep(1);
     if (!exists("/run/fault/no-instances")) return REAL(inotify_init1)(flags);
     errno = EMFILE;
     return -1;
