@@ -45,6 +45,7 @@ impl History {
         for manifest in self.manifests.values_mut() {
             times.extend(&mut manifest.missing_since);
             times.extend(&mut manifest.disturbed_at);
+            times.extend(&mut manifest.taken_down_at);
             for version in &mut manifest.versions {
                 times.push(&mut version.written_at);
                 times.extend(&mut version.healthy_since);
@@ -140,6 +141,11 @@ pub struct ManifestHistory {
     pub has_copies: bool,
     /// When the manifest last came back, or lost its copies. Neither need show in its own times.
     pub disturbed_at: Option<Timestamp>,
+    /// When the pod was last seen to lose its sandbox.
+    pub taken_down_at: Option<Timestamp>,
+    /// At the last look. It is not stored, because the next start's first look may be hours later.
+    #[serde(skip)]
+    pub has_sandbox: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -32,6 +32,7 @@ pub fn remember(snapshot: &mut Snapshot, config: &Config) {
     snapshot.history.units = units;
     let mut manifests = std::mem::take(&mut snapshot.history.manifests);
     pod_history::remember_manifests(snapshot, &mut manifests);
+    pod_history::remember_take_downs(snapshot, &mut manifests);
     snapshot.history.manifests.clone_from(&manifests);
     amend(snapshot, pod_history::remember_places);
     amend(snapshot, pod_history::remember_runs);

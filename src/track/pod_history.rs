@@ -69,6 +69,16 @@ pub fn remember_manifests(snapshot: &Snapshot, manifests: &mut Manifests) {
     }
 }
 
+pub fn remember_take_downs(snapshot: &Snapshot, manifests: &mut Manifests) {
+    let Some(runtime) = &snapshot.runtime else { return };
+    for (name, known) in manifests {
+        let has_sandbox = snapshot.running_static_pod(name).is_some_and(|pod| pod.sandbox.ready);
+        if std::mem::replace(&mut known.has_sandbox, has_sandbox) && !has_sandbox {
+            known.taken_down_at = Some(runtime.seen_at);
+        }
+    }
+}
+
 /// Where the manifests are, and the certificates that their pods read.
 pub fn remember_places(snapshot: &Snapshot, history: &mut History) {
     let pods = &snapshot.static_pods;

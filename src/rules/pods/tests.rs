@@ -152,6 +152,23 @@ fn a_save_that_changes_nothing_ends_no_loop_while_kubelet_remakes_the_pod() {
 }
 
 #[test]
+fn a_kubelet_that_takes_the_old_pod_down_late_still_has_time_to_start_the_new() {
+    let mut pod = Restarting::default();
+    pod.has_files(&[("a.yaml", 0)]);
+    pod.ends(&exit(0, "Completed", ""), false);
+    let process = Some(Process { started_at: at(0), ..Process::default() });
+    let kubelet = Kubelet { process, node_name: String::new(), ..Kubelet::example() };
+    pod.snapshot.kubelet = Some(kubelet);
+    let is_late = [17, 30, 41, 42].map(|second| {
+        pod.snapshot.now = at(second);
+        pod.snapshot.runtime = Some(Runtime { seen_at: at(second), ..Runtime::default() });
+        pod.look();
+        rules::evaluate(&pod.snapshot, &Config::default()).has("manifest-not-applied", "default/a-")
+    });
+    assert_eq!(is_late, [false, false, false, true]);
+}
+
+#[test]
 fn a_loop_is_counted_anew_when_the_attempts_start_again() {
     let (mut pod, crash) = (Restarting::default(), exit(3, "Error", ""));
     pod.has_files(&[("a.yaml", 0)]);

@@ -20,9 +20,10 @@ pub const RULE: Rule = Rule {
     means: "the manifest is valid, and its pod is absent or still the old one",
     severity: "critical; warning while the old pod still runs; info while the node starts",
     details: "\
-kubelet gets 25 seconds to act on a manifest, plus the old pod's termination grace period. An image \
-that cannot be pulled and a pod that kubelet refuses to admit are reported as soon as kubelet says so, \
-and a container that cannot be created at the second time.
+kubelet gets 25 seconds to act on a manifest, plus the old pod's termination grace period, and 25 \
+seconds from the old pod's end to start the new one. An image that cannot be pulled and a pod that \
+kubelet refuses to admit are reported as soon as kubelet says so, and a container that cannot be \
+created at the second time.
 
 A kubelet that has not reached the API server since it started removes no pod, and starts no successor \
 of the same name. Putting a good API server manifest back then changes nothing until kubelet is \
@@ -85,6 +86,17 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             if manifest.file.changed_at < disturbed_at.max(Some(resumed_at)) {
                 verdicts.undecided(subject.text());
             }
+            continue;
+        }
+
+        // kubelet waits some ten seconds between the old pod's end and the new one's start.
+        let known = snapshot.history.manifests.get(&PodName::of(pod));
+        let taken_down_at = known.and_then(|known| known.taken_down_at);
+        if let Some(due) =
+            taken_down_at.map(|at| at + TIME_TO_ACT).filter(|&due| runtime.seen_at < due)
+        {
+            verdicts.await_runtime(due);
+            verdicts.undecided(subject.text());
             continue;
         }
 
