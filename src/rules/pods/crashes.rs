@@ -43,11 +43,11 @@ impl Loop<'_> {
 pub fn loops(snapshot: &Snapshot) -> Vec<Loop<'_>> {
     let Some(runtime) = &snapshot.runtime else { return Vec::new() };
     let has_crashed = |pod: &&RuntimePod| snapshot.history.crashes.contains_key(&pod.uid);
-    let is_newest =
-        |pod: &&RuntimePod| runtime.pod(&pod.name).is_some_and(|newest| newest.uid == pod.uid);
+    let is_current =
+        |pod: &&RuntimePod| runtime.pod(&pod.name).is_some_and(|current| current.uid == pod.uid);
     // A static pod whose manifest has gone is on its way out.
     let is_wanted = |pod: &&RuntimePod| !pod.is_static || snapshot.manifest_of(&pod.name).is_some();
-    let pods = runtime.pods.iter().filter(has_crashed).filter(is_newest).filter(is_wanted);
+    let pods = runtime.pods.iter().filter(has_crashed).filter(is_current).filter(is_wanted);
     pods.flat_map(|pod| {
         pod.containers.iter().filter_map(move |container| loop_of(snapshot, pod, container))
     })

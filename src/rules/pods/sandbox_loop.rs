@@ -54,18 +54,16 @@ fn failing(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         else {
             continue;
         };
-        if subject
-            .running(snapshot)
-            .is_none_or(|running| !running.sandbox.ready && running.sandbox.created_at < fact.last)
-        {
-            if !verdicts.is_before(fact.last + RETRIED_WITHIN) {
-                verdicts.is_before(retry_due);
-                verdicts.undecided(subject.text());
-                continue;
-            }
-            if subject.awaits_retry(snapshot, fact, verdicts) {
-                continue;
-            }
+        let sandbox = subject.running(snapshot).map(|running| &running.sandbox);
+        if sandbox.is_some_and(|sandbox| sandbox.ready) {
+            continue;
+        }
+        // The runtime lists a sandbox while it makes it, before kubelet can say that it failed.
+        let is_trying = sandbox.is_some_and(|sandbox| sandbox.created_at >= fact.last);
+        if is_trying || !verdicts.is_before(fact.last + RETRIED_WITHIN) {
+            verdicts.is_before(retry_due);
+            verdicts.undecided(subject.text());
+        } else if !subject.awaits_retry(snapshot, fact, verdicts) {
             failures.push((subject.severity(snapshot, config, verdicts), subject, why, fact));
         }
     }
@@ -169,7 +167,7 @@ fn recreated(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             .max(SignedDuration::from_secs(20));
         let subject = Subject::named(snapshot, pod.name.clone());
         let is_gone = pod.is_static && subject.manifest.is_none();
-        let is_replaced = subject.running(snapshot).is_some_and(|newest| newest.uid != pod.uid);
+        let is_replaced = subject.running(snapshot).is_some_and(|current| current.uid != pod.uid);
         if made < RECREATIONS
             || is_gone
             || is_replaced

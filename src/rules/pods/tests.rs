@@ -192,12 +192,56 @@ fn one_run_that_says_nothing_does_not_clear_a_missing_file() {
     assert_eq!(is_held, [true, false]);
 }
 
-#[test]
-fn kubelets_silence_about_a_sandbox_counts_only_once_it_can_try_again() {
+/// kubelet's word that the sandbox of shop/web failed, at seconds 1 and 12.
+fn sandbox_failures() -> LogFact {
     let [namespace, name] = ["shop", "web"].map(|name| Some(name.to_owned()));
     let failed =
         Message::SandboxFailed { pod: PodRef { namespace, name, uid: None }, why: String::new() };
     let fact = LogFact::new("", LogEvent::Said(failed), at(1), Evidence::new("log", None, ""));
+    LogFact { last: at(12), ..fact }
+}
+
+fn web_pod(uid: &str, ready: bool, created: u32) -> RuntimePod {
+    RuntimePod {
+        name: PodName::new("shop", "web"),
+        uid: uid.to_owned(),
+        is_static: false,
+        sandbox: Sandbox { ready, created_at: at(created), ..Sandbox::default() },
+        containers: Vec::new(),
+    }
+}
+
+#[test]
+fn a_sandbox_that_is_being_tried_again_ends_no_loop() {
+    let id = FindingId::new("sandbox-loop", "shop/web");
+    let verdicts = [(false, 11), (false, 24), (true, 24)].map(|(ready, created)| {
+        let process = Some(Process { started_at: at(0), ..Process::default() });
+        let pods = vec![web_pod("1", ready, created)];
+        let mut snapshot = Snapshot {
+            now: at(25),
+            kubelet: Some(Kubelet { process, ..Kubelet::example() }),
+            runtime: Some(Runtime { seen_at: at(25), pods, ..Runtime::default() }),
+            ..Snapshot::default()
+        };
+        snapshot.logs.add(sandbox_failures());
+        let verdicts = rules::evaluate(&snapshot, &Config::default());
+        (verdicts.has("sandbox-loop", "shop/web"), verdicts.is_undecided(&id))
+    });
+    assert_eq!(verdicts, [(true, false), (false, true), (false, false)]);
+}
+
+#[test]
+fn an_older_sandbox_that_is_ready_goes_before_a_newer_one_that_was_stopped() {
+    let current = [[true, false], [false, false], [true, true]].map(|[older, newer]| {
+        let pods = vec![web_pod("older", older, 1), web_pod("newer", newer, 2)];
+        let runtime = Runtime { pods, ..Runtime::default() };
+        runtime.pod(&PodName::new("shop", "web")).unwrap().uid.clone()
+    });
+    assert_eq!(current, ["older", "newer", "newer"]);
+}
+
+#[test]
+fn kubelets_silence_about_a_sandbox_counts_only_once_it_can_try_again() {
     // When kubelet started, whether there is a network, and the second of the look.
     for (case @ (started, has_network, now), is_held) in [
         ((0, true, 80), false),
@@ -213,7 +257,7 @@ fn kubelets_silence_about_a_sandbox_counts_only_once_it_can_try_again() {
             runtime: Some(Runtime { seen_at: at(now), network_problem, ..Runtime::default() }),
             ..Snapshot::default()
         };
-        snapshot.logs.add(LogFact { last: at(12), ..fact.clone() });
+        snapshot.logs.add(sandbox_failures());
         let verdicts = rules::evaluate(&snapshot, &Config::default());
         let id = FindingId::new("sandbox-loop", "shop/web");
         assert_eq!(verdicts.is_undecided(&id), is_held, "{case:?}");
