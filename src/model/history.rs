@@ -143,9 +143,6 @@ pub struct ManifestHistory {
     pub disturbed_at: Option<Timestamp>,
     /// When the pod was last seen to lose its sandbox.
     pub taken_down_at: Option<Timestamp>,
-    /// At the last look. It is not stored, because the next start's first look may be hours later.
-    #[serde(skip)]
-    pub has_sandbox: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -49,6 +49,10 @@ pub struct Snapshot {
     pub logs: Logs,
     pub matches: Matches,
     pub history: History,
+    /// The static pods that had a sandbox at the last look at the runtime. It is no part of the
+    /// history, because the next start's first look may be hours later.
+    #[serde(skip)]
+    pub sandboxed: BTreeSet<PodName>,
     /// Set when there is no node to look at, only its recorded logs. All else is then empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recorded: Option<super::Recorded>,
@@ -138,7 +142,7 @@ impl Snapshot {
         alike.min_by_key(|name| name.name.len()).cloned().unwrap_or(usual)
     }
 
-    /// The newest pod that the runtime has under a static pod's name.
+    /// The current pod that the runtime has under a static pod's name.
     pub fn running_static_pod(&self, pod: &PodName) -> Option<&RuntimePod> {
         self.runtime.as_ref()?.pod(&self.running_name(pod))
     }

@@ -69,12 +69,14 @@ pub fn remember_manifests(snapshot: &Snapshot, manifests: &mut Manifests) {
     }
 }
 
-pub fn remember_take_downs(snapshot: &Snapshot, manifests: &mut Manifests) {
-    let Some(runtime) = &snapshot.runtime else { return };
+pub fn remember_take_downs(snapshot: &mut Snapshot, manifests: &mut Manifests) {
+    let Some(seen_at) = snapshot.runtime.as_ref().map(|runtime| runtime.seen_at) else { return };
+    let before = std::mem::take(&mut snapshot.sandboxed);
     for (name, known) in manifests {
-        let has_sandbox = snapshot.running_static_pod(name).is_some_and(|pod| pod.sandbox.ready);
-        if std::mem::replace(&mut known.has_sandbox, has_sandbox) && !has_sandbox {
-            known.taken_down_at = Some(runtime.seen_at);
+        if snapshot.running_static_pod(name).is_some_and(|pod| pod.sandbox.ready) {
+            snapshot.sandboxed.insert(name.clone());
+        } else if before.contains(name) {
+            known.taken_down_at = Some(seen_at);
         }
     }
 }

@@ -91,7 +91,9 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
 
         // kubelet waits some ten seconds between the old pod's end and the new one's start.
         let known = snapshot.history.manifests.get(&PodName::of(pod));
+        let has_sandbox = running.is_some_and(|running| running.sandbox.ready);
         let taken_down_at = known.and_then(|known| known.taken_down_at);
+        let taken_down_at = taken_down_at.filter(|&at| !has_sandbox && at <= runtime.seen_at);
         if let Some(due) =
             taken_down_at.map(|at| at + TIME_TO_ACT).filter(|&due| runtime.seen_at < due)
         {
