@@ -55,14 +55,12 @@ impl Runtime {
             == (&other.version, &other.network_problem, &other.cgroup_driver, &other.pods)
     }
 
-    /// The current pod of that name. An edited static pod leaves others with other UIDs, and when
-    /// the edit is undone kubelet may go on with an older sandbox that is still ready.
-    pub fn pod(&self, name: &PodName) -> Option<&RuntimePod> {
-        let named = [false, true].into_iter().flat_map(|is_ordinary| {
+    /// An edited static pod leaves others of its name, with other UIDs.
+    pub fn pods_named(&self, name: &PodName) -> impl Iterator<Item = &RuntimePod> {
+        [false, true].into_iter().flat_map(move |is_ordinary| {
             let first = self.pods.partition_point(|pod| pod.rank() < (is_ordinary, name));
             self.pods[first..].iter().take_while(move |pod| pod.rank() == (is_ordinary, name))
-        });
-        named.max_by_key(|pod| (pod.sandbox.ready, pod.sandbox.created_at))
+        })
     }
 }
 

@@ -142,9 +142,27 @@ impl Snapshot {
         alike.min_by_key(|name| name.name.len()).cloned().unwrap_or(usual)
     }
 
-    /// The current pod that the runtime has under a static pod's name.
+    /// Of the runtime's pods of that name, the one that kubelet means to run. That is the newest,
+    /// unless an edit was undone and kubelet went back to a sandbox that it had left running.
+    pub fn running_pod(&self, name: &PodName) -> Option<&RuntimePod> {
+        let runtime = self.runtime.as_ref()?;
+        let newest = runtime.pods_named(name).max_by_key(|pod| pod.sandbox.created_at)?;
+        let is_taken_up_again = |older: &&RuntimePod| {
+            let pod = self.manifest_of(name).and_then(Manifest::pod);
+            let known = pod.and_then(|pod| self.history.manifests.get(&PodName::of(pod)));
+            known.and_then(|known| known.current()).is_some_and(|version| {
+                version.pod_uid.as_ref() == Some(&older.uid)
+                    || newest.sandbox.created_at < version.written_at
+            })
+        };
+        let ready =
+            runtime.pods_named(name).filter(|pod| pod.sandbox.ready && !newest.sandbox.ready);
+        ready.filter(is_taken_up_again).max_by_key(|pod| pod.sandbox.created_at).or(Some(newest))
+    }
+
+    /// The same, by the name in a static pod's manifest.
     pub fn running_static_pod(&self, pod: &PodName) -> Option<&RuntimePod> {
-        self.runtime.as_ref()?.pod(&self.running_name(pod))
+        self.running_pod(&self.running_name(pod))
     }
 
     /// The manifest that a running pod comes from.

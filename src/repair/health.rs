@@ -193,10 +193,10 @@ fn of_pod(situation: &Situation<'_>, name: &PodName) -> Result<String, Health> {
 fn lost_pod(situation: &Situation<'_>, repair: &Repair) -> Option<Health> {
     let snapshot = situation.snapshot;
     let own = repair.pod.as_ref().map(|pod| snapshot.running_name(pod));
-    let Some(runtime) = &snapshot.runtime else {
+    if snapshot.runtime.is_none() {
         return (!repair.running_pods.is_empty())
             .then(|| Health::NotYet("the container runtime does not answer".to_owned()));
-    };
+    }
     let moves_path = repair
         .changes
         .iter()
@@ -218,7 +218,7 @@ fn lost_pod(situation: &Situation<'_>, repair: &Repair) -> Option<Health> {
             return Some(Health::Unwell(format!("kubelet no longer admits {name}: {why}")));
         }
         if snapshot.manifest_of(name).is_some()
-            && !runtime.pod(name).is_some_and(|pod| pod.runs_something())
+            && !snapshot.running_pod(name).is_some_and(|pod| pod.runs_something())
         {
             waiting = Some(Health::NotYet(format!("{name} ran before and does not now")));
         }

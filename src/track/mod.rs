@@ -32,8 +32,8 @@ pub fn remember(snapshot: &mut Snapshot, config: &Config) {
     snapshot.history.units = units;
     let mut manifests = std::mem::take(&mut snapshot.history.manifests);
     pod_history::remember_manifests(snapshot, &mut manifests);
-    pod_history::remember_take_downs(snapshot, &mut manifests);
     snapshot.history.manifests.clone_from(&manifests);
+    pod_history::remember_take_downs(snapshot, &mut manifests);
     amend(snapshot, pod_history::remember_places);
     amend(snapshot, pod_history::remember_runs);
     pod_history::judge_manifests(snapshot, config, &mut manifests);

@@ -23,7 +23,17 @@ impl Observer {
         logs.times().for_each(|time| step.carry(time));
 
         let Snapshot {
-            now, mut sights, host, kubelet, network, node, logs, matches, history, ..
+            now,
+            mut sights,
+            host,
+            kubelet,
+            network,
+            node,
+            logs,
+            matches,
+            history,
+            sandboxed,
+            ..
         } = std::mem::take(&mut self.snapshot);
         sights.retain(|source, sight| match source {
             Source::Files => false,
@@ -40,6 +50,7 @@ impl Observer {
             logs,
             matches,
             history,
+            sandboxed,
             ..Snapshot::default()
         };
         (self.loaded, self.cri, self.looked_at) = (None, None, None);

@@ -284,8 +284,7 @@ pub fn restore(situation: &Situation<'_>, finding: &Finding) -> Option<Proposal>
 pub fn unstick(situation: &Situation<'_>, finding: &Finding) -> Option<Proposal> {
     let snapshot = situation.snapshot;
     let name = PodName::from(finding.subject.to_string());
-    let (pod, running) =
-        (snapshot.manifest_of(&name)?.pod()?, snapshot.runtime.as_ref()?.pod(&name)?);
+    let (pod, running) = (snapshot.manifest_of(&name)?.pod()?, snapshot.running_pod(&name)?);
     let unit = snapshot
         .kubelet_unit()
         .filter(|_| edits::is_current(snapshot, pod, running) == Some(false))?;

@@ -43,8 +43,9 @@ impl Loop<'_> {
 pub fn loops(snapshot: &Snapshot) -> Vec<Loop<'_>> {
     let Some(runtime) = &snapshot.runtime else { return Vec::new() };
     let has_crashed = |pod: &&RuntimePod| snapshot.history.crashes.contains_key(&pod.uid);
-    let is_current =
-        |pod: &&RuntimePod| runtime.pod(&pod.name).is_some_and(|current| current.uid == pod.uid);
+    let is_current = |pod: &&RuntimePod| {
+        snapshot.running_pod(&pod.name).is_some_and(|current| current.uid == pod.uid)
+    };
     // A static pod whose manifest has gone is on its way out.
     let is_wanted = |pod: &&RuntimePod| !pod.is_static || snapshot.manifest_of(&pod.name).is_some();
     let pods = runtime.pods.iter().filter(has_crashed).filter(is_current).filter(is_wanted);

@@ -130,7 +130,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn running<'s>(&self, snapshot: &'s Snapshot) -> Option<&'s RuntimePod> {
-        snapshot.runtime.as_ref()?.pod(&self.name)
+        snapshot.running_pod(&self.name)
     }
 }
 

@@ -21,7 +21,7 @@ A sandbox holds a pod's namespaces and network. This rule reports one that has f
 cause: a CNI plugin that is missing, the resolv.conf that kubelet was told to use, the pause image, or \
 the runtime's own words. Pods that fail for the same reason hang under one finding.
 
-It also reports a sandbox that has been made three times in ten minutes. Once, after a reboot, is normal.",
+It also reports a sandbox that has been made anew three times in ten minutes. Once, after a reboot, is normal.",
     needs: &[Source::Cri],
     check,
 };

@@ -231,13 +231,25 @@ fn a_sandbox_that_is_being_tried_again_ends_no_loop() {
 }
 
 #[test]
-fn an_older_sandbox_that_is_ready_goes_before_a_newer_one_that_was_stopped() {
-    let current = [[true, false], [false, false], [true, true]].map(|[older, newer]| {
-        let pods = vec![web_pod("older", older, 1), web_pod("newer", newer, 2)];
-        let runtime = Runtime { pods, ..Runtime::default() };
-        runtime.pod(&PodName::new("shop", "web")).unwrap().uid.clone()
-    });
-    assert_eq!(current, ["older", "newer", "newer"]);
+fn an_older_sandbox_is_the_pods_only_once_the_edit_that_replaced_it_is_undone() {
+    // When the manifest was written, the pod known to be made of it, and whether the newer is ready.
+    for (case @ (written, made_of_it, is_ready), wanted) in [
+        ((5, None, false), "newer"),
+        ((5, Some("newer"), false), "newer"),
+        ((5, Some("older"), false), "older"),
+        ((20, None, false), "older"),
+        ((20, Some("older"), true), "newer"),
+    ] {
+        let (mut pod, name) = (Restarting::default(), PodName::new("default", "a-"));
+        pod.has_files(&[("a.yaml", written)]);
+        pod.look();
+        let known = pod.snapshot.history.manifests.values_mut().next().unwrap();
+        known.versions[0].pod_uid = made_of_it.map(str::to_owned);
+        let pods = [web_pod("older", true, 1), web_pod("newer", is_ready, 10)]
+            .map(|pod| RuntimePod { name: name.clone(), is_static: true, ..pod });
+        pod.snapshot.runtime = Some(Runtime { pods: pods.into(), ..Runtime::default() });
+        assert_eq!(pod.snapshot.running_pod(&name).unwrap().uid, wanted, "{case:?}");
+    }
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn check(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
         if verdicts.has("manifest-invalid", &manifest.subject()) {
             continue;
         }
-        let running = runtime.pod(&subject.name);
+        let running = subject.running(snapshot);
         if refused(snapshot, config, verdicts, &subject, manifest, pod, running) {
             continue;
         }
