@@ -11,6 +11,8 @@ use super::api::{self, Client};
 use crate::model::{Container, Exit, Mount, PodName, Run, RuntimePod, Sandbox};
 use crate::state::clock;
 
+const MOST_STOPPED_OF_A_NAME: usize = 3;
+
 fn time(nanoseconds: i64) -> Timestamp {
     let known = Timestamp::from_nanosecond(nanoseconds.into()).ok().filter(|_| nanoseconds > 0);
     known.map(clock::placed).unwrap_or_default()
@@ -67,7 +69,23 @@ pub fn group(
         }
     }
     let mut pods: Vec<_> = pods.into_values().collect();
+    pods.sort_by_key(|pod| Reverse(pod.sandbox.created_at));
     pods.sort_by(|a, b| a.rank().cmp(&b.rank()));
+    without_leftovers(pods)
+}
+
+/// Each edit of a static pod leaves a stopped one behind. kubelet removes those once a minute, and
+/// never if it is restarted more often. `pods` has those of one name together, newest first.
+fn without_leftovers(mut pods: Vec<RuntimePod>) -> Vec<RuntimePod> {
+    let (mut name, mut stopped) = (None, 0);
+    pods.retain(|pod| {
+        if name.as_ref() != Some(&pod.name) {
+            (name, stopped) = (Some(pod.name.clone()), 0);
+        }
+        let is_stopped = !pod.sandbox.ready && !pod.runs_something();
+        stopped += usize::from(is_stopped);
+        !is_stopped || stopped <= MOST_STOPPED_OF_A_NAME
+    });
     pods
 }
 
@@ -112,4 +130,29 @@ pub async fn describe(
 fn arguments(info: &str) -> Option<Vec<String>> {
     let mut info: serde_json::Value = serde_json::from_str(info).ok()?;
     serde_json::from_value(info.pointer_mut("/runtimeSpec/process/args")?.take()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_each_name_only_the_newest_stopped_pods_are_kept_beside_those_that_run() {
+        let sandbox = |name: &str, second: i64, is_ready: bool| {
+            let (name, uid) = (name.to_owned(), format!("{name}{second}"));
+            let mut sandbox = api::Sandbox {
+                id: uid.clone(),
+                state: api::SANDBOX_READY + i32::from(!is_ready),
+                created_at: second * 1_000_000_000,
+                ..Default::default()
+            };
+            let metadata = sandbox.metadata.insert(Default::default());
+            (metadata.name, metadata.uid) = (name, uid);
+            sandbox
+        };
+        let edited = (1..=9).map(|second| sandbox("a", second, second == 2));
+        let pods = group(edited.chain([sandbox("b", 1, false)]).collect(), Vec::new());
+        let uids: Vec<_> = pods.iter().map(|pod| &pod.uid).collect();
+        assert_eq!(uids, ["a9", "a8", "a7", "a2", "b1"]);
+    }
 }
