@@ -14,10 +14,17 @@ const RECONNECTING_TAKES: SignedDuration = SignedDuration::from_secs(5);
 
 /// Since when the kubelet that runs now has been able to reach the runtime that runs now.
 pub fn resumed_at(snapshot: &Snapshot) -> Option<Timestamp> {
-    let runtime = runtime_unit(snapshot).and_then(|unit| unit.details());
-    let reached_at =
-        runtime.and_then(|runtime| Some(runtime.state_changed_at? + RECONNECTING_TAKES));
+    let reached_at = runtime_changed_at(snapshot).map(|at| at + RECONNECTING_TAKES);
     snapshot.kubelet_started_at().max(reached_at)
+}
+
+/// The last restart of kubelet or of the runtime. Either breaks off the calls that are under way.
+pub fn last_restarted(snapshot: &Snapshot) -> Option<Timestamp> {
+    snapshot.kubelet_started_at().max(runtime_changed_at(snapshot))
+}
+
+fn runtime_changed_at(snapshot: &Snapshot) -> Option<Timestamp> {
+    runtime_unit(snapshot)?.details()?.state_changed_at
 }
 
 /// When a manifest last changed or came back. kubelet stops a pod whose manifest is away, half

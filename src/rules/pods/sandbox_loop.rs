@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Subject;
-use super::interruptions::{await_remaking, last_disturbed, resumed_at};
+use super::interruptions::{await_remaking, last_disturbed, last_restarted, resumed_at};
 use crate::config::Config;
 use crate::formats::messages::Message;
 use crate::model::{Evidence, File, Finding, Snapshot, Source};
@@ -21,7 +21,8 @@ A sandbox holds a pod's namespaces and network. This rule reports one that has f
 cause: a CNI plugin that is missing, the resolv.conf that kubelet was told to use, the pause image, or \
 the runtime's own words. Pods that fail for the same reason hang under one finding.
 
-It also reports a sandbox that has been made anew three times in ten minutes. Once, after a reboot, is normal.",
+It also reports a sandbox that has been made anew three times in ten minutes, with no restart of \
+kubelet or the runtime between. Once, after a reboot, is normal.",
     needs: &[Source::Cri],
     check,
 };
@@ -30,7 +31,7 @@ It also reports a sandbox that has been made anew three times in ten minutes. On
 const RETRIED_WITHIN: SignedDuration = SignedDuration::from_secs(60);
 /// Lines closer together than this are of one failure.
 pub const ONE_FAILURE: SignedDuration = SignedDuration::from_millis(500);
-const RECREATIONS: usize = 3;
+const RECREATIONS: u32 = 3;
 const WINDOW: SignedDuration = SignedDuration::from_mins(10);
 
 pub const FIND_THE_KILLER: &str = "find what kills its pause process or takes its address: the cgroup driver, the CNI plugin or the OOM killer";
@@ -162,18 +163,23 @@ fn recreated(snapshot: &Snapshot, config: &Config, verdicts: &mut Verdicts) {
             .filter(|(_, at)| snapshot.age(*at) < WINDOW && Some(*at) > since);
         let recent: Vec<_> = recent.copied().collect();
         let [(first_attempt, first), .., (last_attempt, last)] = recent[..] else { continue };
-        let made = last_attempt.saturating_sub(first_attempt) as usize + 1;
+        let is_loop_from = |attempt| last_attempt.saturating_sub(attempt) + 1 >= RECREATIONS;
         let proof = (last.duration_since(first) / recent.len() as i32 * 4)
             .max(SignedDuration::from_secs(20));
         let subject = Subject::named(snapshot, pod.name.clone());
         let is_gone = pod.is_static && subject.manifest.is_none();
         let is_replaced = subject.running(snapshot).is_some_and(|current| current.uid != pod.uid);
-        if made < RECREATIONS
+        if !is_loop_from(first_attempt)
             || is_gone
             || is_replaced
             || verdicts.has(RULE.name, &subject.text())
             || !verdicts.is_before(last + proof)
         {
+            continue;
+        }
+        let restarted_at = last_restarted(snapshot);
+        if !recent.iter().any(|&(attempt, at)| Some(at) > restarted_at && is_loop_from(attempt)) {
+            verdicts.undecided(subject.text());
             continue;
         }
         let severity = subject.severity(snapshot, config, verdicts);
