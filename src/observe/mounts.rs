@@ -40,8 +40,9 @@ fn unescape(field: &[u8]) -> PathBuf {
     OsString::from_vec(path).into()
 }
 
+/// `looks` gets the interests of each look at the files, as it ends.
 pub async fn follow(
-    mut interests: watch::Receiver<Arc<Interests>>,
+    mut looks: watch::Receiver<Arc<Interests>>,
     on_change: impl Fn(),
 ) -> io::Result<()> {
     #[expect(deprecated, reason = "its successor is unsafe, and a File does own its descriptor")]
@@ -49,20 +50,22 @@ pub async fn follow(
     let mut known = None;
     loop {
         changes.ready(Interest::PRIORITY).await?.clear_ready();
-        // What was mounted over a path before it was of interest is not known.
-        if interests.has_changed().unwrap_or(false) {
-            known = None;
-        }
-        let (table, interests) = (table(), Arc::clone(&interests.borrow_and_update()));
-        let relevant = points(&table).filter(|(_, point)| interests.concerns(point, false));
-        let relevant: Vec<u8> = relevant.flat_map(|(line, _)| line).copied().collect();
-        drop((table, interests));
-        if known.as_ref() != Some(&relevant) {
-            known = Some(relevant);
+        let interests = Arc::clone(&looks.borrow_and_update());
+        // With the interests, since what was over a path before it was of interest is not known.
+        let present = Some((mounted_over(&interests), interests));
+        if known != present {
             on_change();
         }
-        tokio::time::sleep(REST).await;
+        known = present;
+        // A look ends the rest, because it may have seen a mount that will be gone by then.
+        let _ = tokio::time::timeout(REST, looks.changed()).await;
     }
+}
+
+fn mounted_over(interests: &Interests) -> Vec<u8> {
+    let table = table();
+    let relevant = points(&table).filter(|(_, point)| interests.concerns(point, false));
+    relevant.flat_map(|(line, _)| line).copied().collect()
 }
 
 #[cfg(test)]

@@ -94,7 +94,7 @@ impl Observer {
     fn take_files(&mut self, FilesSeen { mut look, inotify, interests, watches_more }: FilesSeen) {
         self.catch_up_with_systemd(std::mem::take(&mut look.overtaken));
         self.ask_for_files_of(std::mem::take(&mut look.touched_units));
-        self.interests.send_if_modified(|known| *std::mem::replace(known, interests) != **known);
+        self.interests.send_replace(interests);
         if self.files_are_in_step {
             self.looked_at = Some(look.began_at);
         }

@@ -62,6 +62,15 @@ fn a_directory_is_replaced_or_mounted_over_and_holds_odd_files() {
         scene.shows(&[], &[]);
     }
 
+    // Just after another mount, one comes and goes, and a look that a write brings about sees it.
+    for _ in 0..3 {
+        in_place(
+            "mount -t tmpfs none /mnt; umount /mnt; mount --bind /root/bad $A; echo A=1 >/srv/app/env
+             timeout 180 sh -c 'until nodemend status | grep -q manifest-invalid; do :; done'; umount $A",
+        );
+        scene.shows(&[], &[]);
+    }
+
     let level = |n: usize| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(9));
     let aliases: String = (1..30).map(level).collect();
     scene.write("/root/aliases", format!("{}l0: &l0 [a]\n{aliases}", pod("a", "true")));
