@@ -19,7 +19,11 @@ pub fn resumed_at(snapshot: &Snapshot) -> Option<Timestamp> {
 }
 
 /// The last restart of kubelet or of the runtime. Either breaks off the calls that are under way.
+/// A kubelet that is down counts as restarting now.
 pub fn last_restarted(snapshot: &Snapshot) -> Option<Timestamp> {
+    if snapshot.kubelet.as_ref().is_some_and(|kubelet| kubelet.process.is_none()) {
+        return Some(snapshot.now);
+    }
     snapshot.kubelet_started_at().max(runtime_changed_at(snapshot))
 }
 

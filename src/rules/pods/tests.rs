@@ -110,15 +110,17 @@ fn a_pod_that_kubelet_swaps_between_two_files_is_in_no_loop() {
 
 #[test]
 fn sandboxes_from_before_a_restart_neither_open_a_loop_nor_end_it() {
-    let (mut pod, stopped) = (Restarting::default(), exit(0, "Completed", ""));
-    pod.has_files(&[("a.yaml", 0)]);
+    let verdicts_under = |process| {
+        let (mut pod, stopped) = (Restarting::default(), exit(0, "Completed", ""));
+        pod.has_files(&[("a.yaml", 0)]);
+        pod.snapshot.kubelet =
+            Some(Kubelet { process, node_name: String::new(), ..Kubelet::example() });
+        [(); 5].map(|()| (pod.ends(&stopped, true)[1], pod.is_undecided("sandbox-loop")))
+    };
     // The sandboxes are made at seconds 4, 7, 10, 13 and 16.
-    let process = Some(Process { started_at: at(8), ..Process::default() });
-    pod.snapshot.kubelet =
-        Some(Kubelet { process, node_name: String::new(), ..Kubelet::example() });
-    let verdicts =
-        [(); 5].map(|()| (pod.ends(&stopped, true)[1], pod.is_undecided("sandbox-loop")));
-    assert_eq!(verdicts[2..], [(false, true), (false, true), (true, false)]);
+    let restarted = verdicts_under(Some(Process { started_at: at(8), ..Process::default() }));
+    assert_eq!(restarted[2..], [(false, true), (false, true), (true, false)]);
+    assert_eq!(verdicts_under(None)[2..], [(false, true); 3], "while kubelet is down");
 }
 
 #[test]
