@@ -38,11 +38,19 @@ fn caused(node: &Node) -> f64 {
         let share = |index: usize| cpu_of_process(node, &pids[index]) - before[index];
         [0, 1, 2, 3].map(|index| share(index) / (MINUTES * 60) as f64 * 100.0)
     };
-    let with = shares();
+    // In this order, a drift in what they use by themselves cancels out.
+    let first = shares();
     node.sh("systemctl stop nodemend");
-    let without = shares();
+    let without = mean(shares(), shares());
+    node.sh("systemctl start nodemend");
+    let with = mean(first, shares());
     for (name, (with, without)) in names.iter().zip(with.iter().zip(without)) {
         println!("  {name}: {with:.3}% with nodemend, {without:.3}% without");
     }
-    with.iter().sum::<f64>() - without.iter().sum::<f64>()
+    // Less with nodemend than without is noise, and must not offset the others.
+    with.iter().zip(without).map(|(with, without)| (with - without).max(0.0)).sum()
+}
+
+fn mean(first: [f64; 4], second: [f64; 4]) -> [f64; 4] {
+    std::array::from_fn(|index| first[index].midpoint(second[index]))
 }
