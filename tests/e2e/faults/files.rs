@@ -47,6 +47,9 @@ fn a_directory_is_replaced_or_mounted_over_and_holds_odd_files() {
     let in_place = |script: &str| scene.sh(&format!("cd /etc/kubernetes; A={path}; {script}"));
     in_place("cp $A /root/; cp -r manifests new; mv manifests was; mv new manifests");
     scene.wait_until_idle();
+    // Just after another mount, one comes and goes, and a look that a write brings about sees it.
+    let brief =
+        "mount -t tmpfs none /mnt; umount /mnt; mount --bind /root/bad $A; echo A=1 >/srv/app/env";
     for (fault, finding, undo) in [
         ("echo '[' >$A", invalid, "cp /root/a.yaml $A"),
         ("mount -t tmpfs none manifests", missing, "cp /root/a.yaml $A"),
@@ -55,19 +58,13 @@ fn a_directory_is_replaced_or_mounted_over_and_holds_odd_files() {
         ("mkfifo pipe; mv pipe $A", missing, "cp /root/a.yaml new; mv new $A"),
         ("ln -sfn a.yaml loop; mv loop $A", missing, "cp /root/a.yaml new; mv new $A"),
         ("ln -s /dev/zero zero; mv zero $A", missing, "cp /root/a.yaml new; mv new $A"),
+        (brief, invalid, "umount $A"),
+        (brief, invalid, "umount $A"),
+        (brief, invalid, "umount $A"),
     ] {
         in_place(fault);
         scene.shows(&[finding], &[]);
         in_place(undo);
-        scene.shows(&[], &[]);
-    }
-
-    // Just after another mount, one comes and goes, and a look that a write brings about sees it.
-    for _ in 0..3 {
-        in_place(
-            "mount -t tmpfs none /mnt; umount /mnt; mount --bind /root/bad $A; echo A=1 >/srv/app/env
-             timeout 180 sh -c 'until nodemend status | grep -q manifest-invalid; do :; done'; umount $A",
-        );
         scene.shows(&[], &[]);
     }
 
