@@ -103,6 +103,8 @@ pub enum LogEvent {
     /// A harmless line by which a program has got going, and the rules and entries that this ends.
     Ready {
         ends: &'static [&'static str],
+        /// It ends them only for this one.
+        subject: Option<String>,
         of: Option<Arc<Container>>,
     },
     /// An error that nothing knows, without the words that differ between its repeats.

@@ -174,6 +174,15 @@ fn verdict(newer: &[Row], row: &Row, older: &[Row]) -> Option<LogEvent> {
                 && !row.sandbox.is_empty()
                 && (other.is_running || other.minutes == row.minutes && row.has_succeeded)
         });
+        // Rows of one minute have no order, and a crash in a new sandbox is retried within seconds.
+        let was_followed = was_followed
+            || older.iter().any(|other| {
+                other.is_running
+                    && (&other.sandbox, other.minutes, other.attempt)
+                        == (&row.sandbox, row.minutes, row.attempt)
+                    && !row.sandbox.is_empty()
+                    && row.minutes > 1
+            });
         control_plane::PROGRAMS.contains(&container.name.as_str())
             || is_recent(row) && !was_followed && !row.has_succeeded
     };

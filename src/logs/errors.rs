@@ -145,6 +145,12 @@ impl Kinds {
         if self.unexplained.contains(&kind) { kind } else { "errors of further kinds".to_owned() }
     }
 
+    /// Whether a known error has been about it. Good news of any other is not kept.
+    pub fn has_subject(&self, subject: &str) -> bool {
+        let subject = steady(subject);
+        self.known.values().flatten().any(|(own, _)| *own == subject)
+    }
+
     /// The error's subject, and a number for each summary that it has had. Past the limit it counts
     /// as one more of the last, unless its entry goes by the count.
     pub fn of_known(&mut self, explanation: &Explanation) -> Option<(String, usize)> {

@@ -12,6 +12,7 @@ use crate::formats::messages::{EventRow, Message, PodRef};
 use crate::rules::log_parser;
 
 /// A command at a shell's prompt.
+#[derive(Default)]
 pub struct Prompt<'a> {
     /// The machine that the output is about, if the command is one that looks at its own.
     pub host: Option<&'a str>,
@@ -26,7 +27,7 @@ pub struct Prompt<'a> {
 pub fn prompt(line: &str) -> Option<Prompt<'_>> {
     static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"^\s*(?:\[?[\w.-]+@(?<host>[\w.-]+)[^$#]{0,80}[$#]|\S{1,80}[$#]|PS [^>]{1,80}>|[$#%❯➜]",
+            r"^\s*(?:\(\S+\) )?(?:\[?[\w.-]+@(?<host>[\w.-]+)[^$#]{0,80}[$#]|\S{1,80}(?::[~/]\S* )?[$#]|PS [^>]{1,80}>|[$#%❯➜]",
             r"|➜\s+\S{1,80}(?: git:\S{1,80})?(?: ✗)?)?\s*(?:sudo )?(?:(?:k3s|k0s|microk8s)[ .])?",
             r"(?<program>kubectl|oc|k|crictl|docker|systemctl|journalctl|cat|tail) (?<rest>.*)"
         ))
@@ -46,29 +47,49 @@ pub fn prompt(line: &str) -> Option<Prompt<'_>> {
     // To docker and the others, `-n` is a number of lines.
     let namespace = option(["-n", "--namespace"]).filter(|_| is_kubectl);
     let container = option(["-c", "--container"]);
-    let logs_of = words.iter().position(|word| *word == "logs").map(|at| {
-        let is_operand = |word: &&&str| {
-            !word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
-                && ![namespace, container].contains(&Some(**word))
-        };
-        let pod = words[at + 1..].iter().find(is_operand).filter(|_| is_kubectl);
-        let pod = pod.map(|pod| name(pod.rsplit('/').next().unwrap_or(pod)));
-        Container {
-            pod: PodRef { name: pod, namespace: namespace.map(name), uid: None },
-            name: container.map(name).unwrap_or_default(),
-        }
+    let after_logs = words.iter().position(|word| *word == "logs").map(|at| &words[at + 1..]);
+    let mut operands = after_logs.into_iter().flatten().copied().filter(|word| {
+        !word.starts_with('-')
+            && !word.contains(['>', '$', '`'])
+            && ![namespace, container].contains(&Some(*word))
     });
-    let id =
-        words.iter().skip_while(|word| **word != "logs").skip(1).filter(|word| {
-            !is_kubectl && !word.starts_with('-') && !word.contains(['>', '$', '`'])
-        });
+    let (pod, id) = match is_kubectl {
+        true => (operands.find(|word| !word.starts_with(|c: char| c.is_ascii_digit())), None),
+        false => (None, operands.next_back()),
+    };
+    let logs_of = after_logs.map(|_| Container {
+        pod: PodRef {
+            name: pod.map(|pod| name(pod.rsplit('/').next().unwrap_or(pod))),
+            namespace: namespace.map(name),
+            uid: None,
+        },
+        name: container.map(name).unwrap_or_default(),
+    });
     Some(Prompt {
-        id: id.last().copied(),
+        id,
         host: found.name("host").map(|host| host.as_str()).filter(|_| !is_kubectl),
         namespace,
         logs_of,
         reloads_systemd: words.contains(&"daemon-reload"),
     })
+}
+
+/// Whether it is any other command, with which the last one's output has ended. An application's
+/// start script prints a bare `$` too, so after one only the tools of a node count.
+pub fn is_other_command(line: &str) -> bool {
+    static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"^\s*(?:(?:\(\S+\) )?(?:\[[\w.-]+@[\w.-]+ \S+\]|(?:[\w.-]+@)?[\w.-]+ ?:[~/]\S* ?)[$#] ?\S",
+            r"|[$#%❯➜] (?:sudo|ssh|dmesg|kubeadm|kubelet|containerd|ctr|nerdctl|etcdctl|talosctl|minikube|kind",
+            r"|modprobe|lsmod|sysctl|mount|df|free|ip|iptables|grep|less)\b)"
+        ))
+    });
+    COMMAND.is_match(&line[..line.floor_char_boundary(400)])
+}
+
+/// The container that `kubectl logs --prefix` names before each line.
+pub fn prefix(line: &str) -> Option<(&str, &str)> {
+    line.strip_prefix("[pod/")?.split_once("] ")?.0.split_once('/')
 }
 
 /// What `kubectl logs` prints in the place of the pod's log.
@@ -221,6 +242,9 @@ pub struct Description {
     in_volumes: bool,
     /// A node's `Addresses:` has come, and no address yet.
     lacks_address: bool,
+    /// kubelet has been told to stop it, so its last probes fail.
+    is_stopping: bool,
+    has_succeeded: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -232,12 +256,25 @@ enum State {
 }
 
 impl Description {
-    /// Events that were pasted without the rest name their pod only in the scheduler's.
-    pub fn read_event(&mut self, row: &str) {
+    /// False if the event comes of the pod's orderly end.
+    pub fn read_event(&mut self, row: &str, repeats: u64) -> bool {
+        const MOST_LAST_PROBES: u64 = 10;
+        // Events that were pasted without the rest name their pod only in the scheduler's.
         let pod = after(row, "Successfully assigned ").filter(|_| !row.contains("pod/"));
         if let Some(pod) = pod.filter(|_| self.container.pod.name.is_none() || self.is_by_event) {
             (self.container.pod, self.is_by_event) = (PodRef::parse(before(pod, " ")), true);
         }
+        // A row that names its object is of a table of many.
+        let Some(event) = EventRow::parse(row).filter(|it| !it.columns.contains("pod/")) else {
+            return true;
+        };
+        match event.reason {
+            "Killing" => self.is_stopping = row.contains("Stopping container"),
+            "Started" | "Scheduled" => self.is_stopping = false,
+            "Unhealthy" if self.is_stopping && repeats < MOST_LAST_PROBES => return false,
+            _ => {}
+        }
+        !self.has_succeeded
     }
 
     pub fn read(&mut self, row: &str) -> Row {
@@ -263,6 +300,7 @@ impl Description {
                 self.node = Some(name(before(value, "/")))
                     .filter(|node| !node.is_empty() && node != "<none>")
             }
+            "Status" if value == "Succeeded" => self.has_succeeded = true,
             "Roles" => self.node = self.container.pod.name.take(),
             "Addresses" => self.lacks_address = self.node.is_some() && !row.contains("IP:"),
             "InternalIP" | "ExternalIP" => self.lacks_address = false,

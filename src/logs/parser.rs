@@ -20,7 +20,9 @@ use super::{
 };
 use crate::formats::log_event::{Container, LogEvent};
 use crate::formats::log_line::{self, Form};
-use crate::formats::messages::text::steady;
+use crate::formats::messages::PodRef;
+use crate::formats::messages::text::{name, steady};
+use crate::formats::node_programs::is_nodes_program;
 use crate::formats::patterns::Patterns;
 use crate::formats::{bounded, container_log};
 
@@ -195,6 +197,14 @@ impl<'a> Reader<'a> {
         if text.trim().is_empty() {
             return;
         }
+        if let Some((pod, container)) = kubectl::prefix(text) {
+            let pod =
+                PodRef { name: Some(name(pod)), namespace: self.namespace.clone(), uid: None };
+            let container = Some(Container { pod, name: name(container) });
+            if container != self.logs_of {
+                self.read_logs_of(container);
+            }
+        }
         let whole = header::parse(text);
         if let Some(entry) =
             Entry::from_json(text.trim_start(), line).filter(|_| !text.contains("} {\""))
@@ -298,6 +308,14 @@ impl<'a> Reader<'a> {
     /// A record of a log.
     fn logged(&mut self, record: Record<'_>, body: &str, in_container: bool) {
         self.is_taken = false;
+        // The node's journal is often pasted after a pod's log, without its command.
+        if self.logs_of.is_some()
+            && let Sender { host: Some(_), program: Some(program) } = record.sender
+            && (["systemd", "kernel"].contains(&program) || is_nodes_program(program))
+        {
+            self.end_output(record.line);
+            self.read_logs_of(None);
+        }
         match record.sender.program {
             Some("systemd") => {
                 let event = systemd::recognise(body).or_else(|| systemd::recognise_manager(body));
@@ -402,6 +420,13 @@ impl<'a> Reader<'a> {
             self.doubtful = Some((words.event, held));
         }
         None
+    }
+
+    /// What a line was taken for holds the container that logged it.
+    fn read_logs_of(&mut self, container: Option<Container>) {
+        self.logs_of = container;
+        self.remembered.clear();
+        self.judged.clear();
     }
 
     /// The container that logged the text, if the file's path or a prompt has named one.

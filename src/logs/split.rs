@@ -197,6 +197,7 @@ pub fn stands_alone(text: &str) -> bool {
         "Flag --",
         "Main PID: ",
         "Usage:",
+        "...ignoring",
         "To see the stack trace",
         "-- ",
         "{\"",

@@ -258,3 +258,13 @@ fn a_read_only_path_hangs_under_the_kernels_remount_however_old() {
         of(remount.to_owned() + &line("oak", 0, "failed: mkdir /var/lib/a: read-only file system"));
     assert_eq!(found.only()["rule"], "storage-error");
 }
+
+#[test]
+fn a_network_agents_crash_hangs_under_a_missing_module() {
+    let module = "iptables v1.8.7 (legacy): can't initialize iptables table `filter': Table does not exist (do you need to insmod?)\n";
+    let roots = |pod| {
+        let row = format!("kube-system  {pod}  0/1  CrashLoopBackOff  11  47m\n");
+        of(row + module).outline().split("; ").count()
+    };
+    assert_eq!(["calico-node-a", "coredns-a"].map(roots), [1, 2]);
+}

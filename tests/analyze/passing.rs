@@ -59,9 +59,7 @@ fn a_set_up_that_goes_on_past_an_expected_error_is_no_alarm() {
     let retry = "Error: etcdserver: re-configuration failed due to not enough started members\n";
     let reset = "W0304 09:00:00.000000 7 a.go:1] [reset] failed to remove etcd member: etcdserver: re-configuration failed due to not enough started members\n";
     let check = "Error: client: etcd cluster is unavailable or misconfigured; error #0: dial tcp 192.0.2.1:2379: connect: connection refused\n";
-    for (error, next) in
-        [(retry, reset), (check, "\nTASK [etcd : Configure | Ensure etcd is running] ******\n")]
-    {
+    for (error, next) in [(retry, reset), (check, "...ignoring\n")] {
         assert_eq!(of([error, next].concat()).code, 0, "{error}");
         assert_eq!(of([next, error].concat()).code, 1, "{error}");
     }
@@ -159,4 +157,66 @@ fn a_pod_that_gets_going_ends_no_error_of_another() {
     );
     let runs = |pod| log(pod, r#"level=info msg="Daemon initialization completed""#);
     assert_eq!(["cilium-a", "cilium-b"].map(|pod| of(waits.clone() + &runs(pod)).code), [0, 1]);
+}
+
+#[test]
+fn the_prefix_of_kubectl_logs_tells_pods_apart() {
+    let waits = "[pod/cilium-a/cilium-agent] level=warning msg=\"Waiting for k8s node information\" error=\"required IPv4 PodCIDR not available\"\n";
+    let code = |pod| {
+        let runs = r#"level=info msg="Daemon initialization completed""#;
+        of(format!("{waits}[pod/{pod}/cilium-agent] {runs}\n")).code
+    };
+    assert_eq!(["cilium-a", "cilium-b"].map(code), [0, 1]);
+}
+
+#[test]
+fn a_volume_is_free_once_it_and_no_other_has_been_attached_since() {
+    let volume = |n| format!("\"pvc-3f6c1e52-8a47-4d19-b0c3-5e7a9d214f6{n}\"");
+    let code = |(age, n)| {
+        of(format!(
+            "5m  Warning  FailedAttachVolume  pod/a  Multi-Attach error for volume {} Volume is already exclusively attached to one node\n\
+             {age}  Normal  SuccessfulAttachVolume  pod/a  AttachVolume.Attach succeeded for volume {}\n",
+            volume(1),
+            volume(n)
+        ))
+        .code
+    };
+    assert_eq!([("2m", 1), ("2m", 2), ("50m", 1)].map(code), [0, 1, 1]);
+}
+
+#[test]
+fn a_later_table_ends_only_the_row_of_its_own_node() {
+    let code = |node| {
+        of(format!("oak  NotReady  <none>  20s  v1.31.2\n$ kubectl get nodes\n{node}  Ready  <none>  2m  v1.31.2\n")).code
+    };
+    assert_eq!(["oak", "oak2"].map(code), [0, 1]);
+}
+
+#[test]
+fn the_last_events_of_a_pod_that_is_stopped_or_done_are_no_fault() {
+    let stopping = "  Normal  Killing  20s  kubelet  Stopping container a\n";
+    let probe = |times| {
+        format!(
+            "  Warning  Unhealthy  5s (x{times} over 15s)  kubelet  Readiness probe failed: Get \"http://192.0.2.7:81/\": dial tcp 192.0.2.7:81: connect: no route to host\n"
+        )
+    };
+    let texts = [stopping.to_owned() + &probe(3), probe(3), stopping.to_owned() + &probe(300)];
+    assert_eq!(texts.map(|text| of(text).code), [0, 1, 1]);
+
+    let sandbox = "  Warning  FailedCreatePodSandBox  5m  kubelet  Failed create pod sandbox: OCI runtime create failed: read init-p: connection reset by peer\n";
+    let code =
+        |status| of(format!("Name: a\nNamespace: shop\nStatus: {status}\nEvents:\n{sandbox}")).code;
+    assert_eq!(["Succeeded", "Pending"].map(code), [0, 1]);
+}
+
+#[test]
+fn an_init_container_of_the_same_minute_as_its_pods_start_has_finished() {
+    let code = |attempt| {
+        of(format!(
+            "0d1b2c3d4e5f6  1d1b2c3d4e5f6  3 minutes ago  Exited  install-cni  22  2d1b2c3d4e5f6  calico-node-a\n\
+             0e1b2c3d4e5f6  1e1b2c3d4e5f6  3 minutes ago  Running  calico-node  {attempt}  2d1b2c3d4e5f6  calico-node-a\n"
+        ))
+        .code
+    };
+    assert_eq!([22, 0].map(code), [0, 1]);
 }

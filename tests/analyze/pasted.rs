@@ -279,3 +279,21 @@ fn no_mangling_makes_it_crash() {
     }
     assert_eq!(of(text).code, 1);
 }
+
+#[test]
+fn a_workloads_log_ends_at_the_next_command_or_the_nodes_journal() {
+    let full = "level=error msg=\"failed: write /var/lib/containerd/a: no space left on device\"";
+    let code =
+        |next: &str| of(format!("$ kubectl -n shop logs web-0\nlistening\n{next}{full}\n")).code;
+    for next in [
+        "$ sudo kubeadm join\n",
+        "root@oak:~# ./collect.sh\n",
+        "[root@oak ~]# ./collect.sh\n",
+        "(base) a@oak:~/b$ make\n",
+        "oak:~ # make\n",
+        "Mar 04 09:00:00 oak containerd[7]: ",
+    ] {
+        assert_eq!(code(next), 1, "{next}");
+    }
+    assert_eq!(["", "$ node server.js\n"].map(code), [0, 0]);
+}

@@ -80,7 +80,7 @@ pub fn run(
     if found.is_empty() {
         found.extend(text.lines().filter_map(|line| match look_up(line) {
             Verdict::Known(explanation) => Some(Documented::filled(&explanation)),
-            Verdict::Harmless(entry) => Some(Documented::of(entry)),
+            Verdict::Harmless(entry, _) => Some(Documented::of(entry)),
             Verdict::Unknown => None,
         }));
         found.dedup_by_key(|it| it.id);

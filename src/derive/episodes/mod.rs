@@ -139,8 +139,16 @@ impl<'a> Episode<'a> {
     }
 
     pub fn until_any(self, ends: impl Iterator<Item = &'a RecordedFact>) -> Self {
-        let is_later =
-            |position: &&Position| self.facts.iter().all(|fact| position.is_after(&fact.last));
+        // `kubectl get events` does not sort its rows by age.
+        let age = |position: &Position| EventRow::parse(&position.evidence.text)?.minutes();
+        let is_older = |position| {
+            age(position).is_some_and(|own| {
+                self.facts.iter().any(|it| age(&it.last).is_some_and(|its| its < own))
+            })
+        };
+        let is_later = |position: &&'a Position| {
+            self.facts.iter().all(|fact| position.is_after(&fact.last)) && !is_older(*position)
+        };
         let ended_by = self
             .ended_by
             .or_else(|| ends.flat_map(|fact| [&fact.first, &fact.last]).find(is_later));

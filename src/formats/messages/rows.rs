@@ -25,12 +25,20 @@ impl<'a> EventRow<'a> {
 
     /// Whether it was last seen ten minutes ago or more.
     pub fn is_old(&self) -> bool {
-        let age = self.columns.split_whitespace().find_map(|word| {
+        self.minutes().is_some_and(|minutes| minutes >= 10)
+    }
+
+    /// How long ago it was last seen.
+    pub fn minutes(&self) -> Option<u32> {
+        self.columns.split_whitespace().find_map(|word| {
             let (count, unit) = word.split_at(word.find(['s', 'm', 'h', 'd'])?);
-            Some((count.parse::<u32>().ok()?, unit))
-        });
-        age.is_some_and(|(count, unit)| {
-            unit.starts_with(['h', 'd']) || unit.starts_with('m') && count >= 10
+            let count: u32 = count.parse().ok()?;
+            Some(match unit.as_bytes()[0] {
+                b's' => count / 60,
+                b'm' => count,
+                b'h' => count.saturating_mul(60),
+                _ => count.saturating_mul(24 * 60),
+            })
         })
     }
 

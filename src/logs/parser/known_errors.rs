@@ -188,11 +188,14 @@ impl Reader<'_> {
                     of: of(),
                 }
             }
-            Verdict::Harmless(entry) if entry.soon_after_start => LogEvent::KubeletStarting,
-            Verdict::Harmless(entry) if !entry.ends.is_empty() => {
-                LogEvent::Ready { ends: entry.ends, of: of() }
+            Verdict::Harmless(entry, _) if entry.soon_after_start => LogEvent::KubeletStarting,
+            Verdict::Harmless(entry, subject)
+                if !entry.ends.is_empty()
+                    && subject.as_ref().is_none_or(|it| self.kinds.has_subject(it)) =>
+            {
+                LogEvent::Ready { ends: entry.ends, subject, of: of() }
             }
-            Verdict::Harmless(_) => {
+            Verdict::Harmless(..) => {
                 self.take_for_log(record);
                 return None;
             }

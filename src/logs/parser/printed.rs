@@ -3,7 +3,7 @@
 use super::{Reader, Record};
 use crate::formats::log_event::LogEvent;
 use crate::formats::messages::Message;
-use crate::logs::kubectl::{self, Description};
+use crate::logs::kubectl::{self, Description, Prompt};
 use crate::logs::systemd::{self, Row};
 use crate::logs::{Sender, Unread, containers, fragments, split};
 
@@ -11,14 +11,13 @@ impl Reader<'_> {
     /// A line that is no log's: a prompt, a command's output, or prose.
     pub(super) fn printed(&mut self, record: Record<'_>, in_container: bool) {
         let text = record.text;
-        if let Some(prompt) = kubectl::prompt(text) {
+        let other = || kubectl::is_other_command(text).then(Prompt::default);
+        if let Some(prompt) = kubectl::prompt(text).or_else(other) {
             self.end_output(record.line);
             self.description = Description::default();
             (self.host, self.namespace) =
                 (prompt.host.map(str::to_owned), prompt.namespace.map(str::to_owned));
-            self.logs_of = prompt.id.and_then(|id| self.table.container(id)).or(prompt.logs_of);
-            self.remembered.clear();
-            self.judged.clear();
+            self.read_logs_of(prompt.id.and_then(|id| self.table.container(id)).or(prompt.logs_of));
             if prompt.reloads_systemd && !text.contains("changed on disk") {
                 self.emit(LogEvent::Reloaded, record, 1);
             }
@@ -53,7 +52,9 @@ impl Reader<'_> {
         let text = record.text;
         self.is_taken = false;
         if let Some(event) = kubectl::event(text, &self.description.container.pod) {
-            self.description.read_event(text);
+            if !self.description.read_event(text, event.repeats) {
+                return self.shown(None, record, 1);
+            }
             record.sender.host = event.host.or(record.sender.host);
             let found = event.event.or_else(|| self.kernel_in_event(text));
             self.shown(found, record, event.repeats);

@@ -42,7 +42,7 @@ pub fn spelt_out(text: &str) -> usize {
 
 /// Whether healthy nodes log this too, and it never means more.
 pub fn is_harmless(line: &str) -> bool {
-    matches!(look_up(line), Verdict::Harmless(_))
+    matches!(look_up(line), Verdict::Harmless(..))
 }
 
 /// Comes after all other rules: it explains the errors that they quote, and adds those that they lack.

@@ -14,6 +14,7 @@ use crate::track::{Findings, nest};
 /// A flood of findings has few that explain others.
 const MOST_CAUSES: usize = 50;
 const OF_DISKS: [Id; 3] = [Id::DiskSpaceLow, Id::FilesystemReadOnly, Id::StorageError];
+const NETWORK_AGENTS: [&str; 5] = ["calico-node", "cilium", "flannel", "kube-proxy", "weave-net"];
 
 /// The parts of a node, each before those that depend on it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,7 +79,7 @@ impl Part {
             Runtime => &[Host, Kernel, Access],
             ApiServer => &[Host, Access, Etcd, Runtime],
             Services => &[Kernel, Access, ApiServer],
-            Network => &[Host, Kernel, Access, ApiServer, Services],
+            Network => &[Host, Kernel, Access, Runtime, ApiServer, Services],
             Storage => &[Host, Kernel, ApiServer],
             Start => &[Host, Kernel, Access, Etcd, Runtime, Images, ApiServer],
             Pod => &[Host, Kernel, Runtime, Network],
@@ -126,11 +127,14 @@ impl<'a> Fault<'a> {
     }
 
     /// Whether it is an error of the program that keeps exiting, pasted without that one's name,
-    /// or a disk that stops any program.
+    /// a disk that stops any program, or a module that a network agent needs.
     fn explains_crash(&self, crash: &Finding) -> bool {
+        let is_of_network = NETWORK_AGENTS.iter().any(|it| crash.subject.contains(it));
+        let stops_it = self.finding.is_any(&OF_DISKS)
+            || is_of_network && self.finding.is(Id::KernelModuleMissing);
         self.tells == Tells::Cause
             && (self.explanation.is_some_and(|it| it.entry.is_of_pod(&crash.subject))
-                || self.finding.is_any(&OF_DISKS) && self.finding.severity == Severity::Critical)
+                || stops_it && self.finding.severity == Severity::Critical)
             && is_at_one_time(self.finding, crash)
     }
 

@@ -22,7 +22,8 @@ const PROBED: [Id; 5] = [
 ];
 
 pub enum Verdict {
-    Harmless(&'static Entry),
+    /// With its subject, if it has one.
+    Harmless(&'static Entry, Option<String>),
     Known(Explanation),
     Unknown,
 }
@@ -197,5 +198,10 @@ pub fn judge(line: &Flat, context: Context<'_>) -> Verdict {
         (None, None) => return Verdict::Unknown,
     };
     let other = other.and_then(|(entry, values)| Explanation::new(entry, values, None));
-    Explanation::new(entry, values, other).map_or(Verdict::Harmless(entry), Verdict::Known)
+    if entry.rule.is_none() {
+        let value = |name: &str| Some(values.iter().find(|it| it.0 == name)?.1.as_str().into());
+        let subject = Some(entry.subject).filter(|it| !it.is_empty());
+        return Verdict::Harmless(entry, subject.map(|it| template::fill(it, value)));
+    }
+    Explanation::new(entry, values, other).map_or(Verdict::Unknown, Verdict::Known)
 }

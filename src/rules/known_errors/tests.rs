@@ -174,7 +174,7 @@ fn of_chain(line: &str) -> Option<Explanation> {
 fn winner(line: &str) -> &'static str {
     match look_up(line) {
         Verdict::Known(explanation) => explanation.entry.id,
-        Verdict::Harmless(entry) => entry.id,
+        Verdict::Harmless(entry, _) => entry.id,
         Verdict::Unknown => "nothing",
     }
 }

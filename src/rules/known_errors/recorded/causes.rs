@@ -104,6 +104,10 @@ pub(super) fn causes_of_finding(
     let id = finding.id();
     let own = explained.iter().find(|(own, _)| *own == id).map(|(_, explanation)| explanation);
     let is_open = own.is_none_or(Explanation::is_symptom);
+    // The line that names the pod may not be the one that has the reason.
+    let stops_add_on = raised.iter().any(|it| {
+        it.group.explanation.rule == Id::ImagePullFailed && it.severity == Severity::Critical
+    });
     let errors = raised.iter().filter(|Raised { group, severity, id: cause }| {
         let Explanation { entry, rule, .. } = group.explanation;
         let is_listed = |own: &Explanation| {
@@ -111,10 +115,12 @@ pub(super) fn causes_of_finding(
         };
         // The network add-on's pod comes only once the node is in the cluster.
         let keeps_out = [Id::KubeletUnauthorized, Id::NodeNotRegistered, Id::ApiServerUnreachable];
-        let stops_add_on = rule == Id::ImagePullFailed && *severity == Severity::Critical;
         let explains = finding.is_any(can_break(rule))
             || finding.is(Id::NetworkNotReady) && keeps_out.contains(&rule)
-            || finding.is(Id::NetworkNotReady) && stops_add_on
+            || finding.is(Id::NetworkNotReady)
+                && stops_add_on
+                && rule == Id::ImagePullFailed
+                && *severity > Severity::Info
             || finding.is(rule) && rule != Id::PodCrashLoop
             || finding.is(Id::PodCrashLoop) && is_logged_by(group, &finding.subject)
             || finding.is(Id::PodCrashLoop)

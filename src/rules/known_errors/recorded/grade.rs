@@ -7,6 +7,7 @@ use crate::derive::episodes::units::shows_running;
 use crate::derive::episodes::{Episode, Log, shows_up};
 use crate::formats::log_event::LogEvent;
 use crate::formats::log_line::level_at_a_glance;
+use crate::formats::messages::text::steady;
 use crate::formats::messages::{EventRow, PodRef};
 use crate::formats::node_programs::is_nodes_program;
 use crate::model::{Finding, RecordedFact, Recovery, Severity};
@@ -48,12 +49,16 @@ pub(super) fn grade<'a>(
     let (entry, pod) = (group.explanation.entry, group.explanation.value("pod"));
     let (rule, unit) = (group.explanation.rule, group.explanation.value("unit"));
     let is_of_api = OF_API.contains(&rule);
+    // A subject has lost the id by which two volumes differ.
+    let lines: Vec<_> = group.episode.facts.iter().flat_map(|it| [&it.first, &it.last]).collect();
+    let names = |subject: &str| lines.iter().all(|it| it.evidence.text.contains(subject));
     let episode = group.episode.until(log, |fact| match &fact.event {
         LogEvent::NodeReady => entry.transient || entry.once || is_of_api,
         LogEvent::Connected => entry.transient || is_of_api,
-        LogEvent::Ready { ends, of } => {
+        LogEvent::Ready { ends, subject, of } => {
             // One pod of a DaemonSet says nothing of another.
             of.as_ref().is_none_or(|of| group.logged_by.iter().all(|it| it.pod == of.pod))
+                && subject.as_ref().is_none_or(|it| steady(it) == group.subject && names(it))
                 && entry.is_ended_by(ends, &group.subject)
         }
         LogEvent::KubeadmSucceeded => true,
