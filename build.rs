@@ -1,4 +1,4 @@
-//! Turns the known errors and the distributions into static data, so that the program neither parses nor holds them.
+//! Turns the known errors, the distributions and their advice into static data, so that the program neither parses nor holds them.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -9,15 +9,18 @@ use toml::{Table, Value};
 
 const FOLDER: &str = "src/rules/known_errors";
 const DISTRIBUTIONS: &str = "src/formats/distributions.toml";
+const PLATFORMS: &str = "src/rules/shared/platforms.toml";
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed={FOLDER}");
-    println!("cargo::rerun-if-changed={DISTRIBUTIONS}");
+    for path in [FOLDER, DISTRIBUTIONS, PLATFORMS] {
+        println!("cargo::rerun-if-changed={path}");
+    }
     let mut paths =
         fs::read_dir(FOLDER)?.map(|file| Ok(file?.path())).collect::<std::io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|it| it == "toml"));
     paths.sort();
     generate("known_errors.rs", &paths, "Entry", entry_field)?;
+    generate("platforms.rs", &[PLATFORMS.into()], "Platform", plain_field)?;
     generate("distributions.rs", &[DISTRIBUTIONS.into()], "Distribution", distribution_field)
 }
 
@@ -41,11 +44,15 @@ fn generate(
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join(name), code + "]")?)
 }
 
+fn plain_field(key: &str, value: &Value) -> Option<String> {
+    Some(format!("{key}: {}, ", literal(value)))
+}
+
 fn distribution_field(key: &str, value: &Value) -> Option<String> {
-    Some(match key {
-        "kubelet" => format!("kubelet: Runs::{}, ", variant(value)),
-        _ => format!("{key}: {}, ", literal(value)),
-    })
+    match key {
+        "kubelet" => Some(format!("kubelet: Runs::{}, ", variant(value))),
+        _ => plain_field(key, value),
+    }
 }
 
 /// An unknown key, rule or severity becomes an error of the compiler's.

@@ -132,7 +132,7 @@ fn tag(word: &str) -> Option<(&str, bool)> {
     let word = word.strip_suffix(':')?;
     let (name, pid) =
         word.strip_suffix(']').and_then(|word| word.rsplit_once('[')).unwrap_or((word, ""));
-    let is_level = ["error", "warning"].contains(&pid);
+    let is_level = ["error", "warning"].iter().any(|level| pid.eq_ignore_ascii_case(level));
     // Weave writes its peer as `->[192.0.2.1:6783]:`.
     let is_peer = pid.contains(':');
     (is_name(name) && !is_level && !is_peer)
@@ -206,7 +206,8 @@ fn untimed_label<'a>(head: &'a str, header: &mut Header<'a>) -> bool {
 /// The time that the program itself wrote stands in for a missing one.
 fn own_header(line: &str, header: &mut Header<'_>) {
     let body = &line[header.body()..];
-    let head = head(body);
+    // An event quotes what a probe printed, header and all.
+    let head = before(head(body), "probe failed: ");
     if let Some(found) = time::find(head).filter(|found| found.is_klog) {
         header.is_structured = true;
         header.stamp = header.stamp.or(found.stamp);

@@ -6,6 +6,7 @@ use regex::{Captures, Regex};
 
 use super::systemd::Row;
 use super::{errors, pattern};
+use crate::derive::episodes::MANY_REPEATS;
 use crate::formats::log_event::{Container, LogEvent};
 use crate::formats::messages::text::{after, before, name, steady, strip_any};
 use crate::formats::messages::{EventRow, Message, PodRef};
@@ -19,6 +20,8 @@ pub struct Prompt<'a> {
     pub namespace: Option<&'a str>,
     /// Whose log it asks for.
     pub logs_of: Option<Container>,
+    /// The pod that it describes, whose events are often pasted without the rest.
+    pub described: Option<PodRef>,
     /// How it names that container to the runtime.
     pub id: Option<&'a str>,
     pub reloads_systemd: bool,
@@ -47,26 +50,31 @@ pub fn prompt(line: &str) -> Option<Prompt<'_>> {
     // To docker and the others, `-n` is a number of lines.
     let namespace = option(["-n", "--namespace"]).filter(|_| is_kubectl);
     let container = option(["-c", "--container"]);
-    let after_logs = words.iter().position(|word| *word == "logs").map(|at| &words[at + 1..]);
-    let mut operands = after_logs.into_iter().flatten().copied().filter(|word| {
-        !word.starts_with('-')
-            && !word.contains(['>', '$', '`'])
-            && ![namespace, container].contains(&Some(*word))
-    });
-    let (pod, id) = match is_kubectl {
-        true => (operands.find(|word| !word.starts_with(|c: char| c.is_ascii_digit())), None),
-        false => (None, operands.next_back()),
+    let operands = |verb: &str| {
+        let rest = &words[words.iter().position(|word| *word == verb)? + 1..];
+        Some(rest.iter().copied().filter(|word| {
+            !word.starts_with('-')
+                && !word.contains(['<', '>', '$', '`'])
+                && ![namespace, container].contains(&Some(*word))
+        }))
     };
-    let logs_of = after_logs.map(|_| Container {
-        pod: PodRef {
-            name: pod.map(|pod| name(pod.rsplit('/').next().unwrap_or(pod))),
-            namespace: namespace.map(name),
-            uid: None,
-        },
+    let pod = |word: Option<&str>| PodRef {
+        name: word.map(|word| name(word.rsplit('/').next().unwrap_or(word))),
+        namespace: namespace.map(name),
+        uid: None,
+    };
+    let logs_of = operands("logs").map(|mut words| Container {
+        pod: pod(words.find(|word| is_kubectl && !word.starts_with(|c: char| c.is_ascii_digit()))),
         name: container.map(name).unwrap_or_default(),
     });
+    let described = match operands("describe").into_iter().flatten().collect::<Vec<_>>()[..] {
+        ["po" | "pod" | "pods", word] if !word.contains('=') => Some(pod(Some(word))),
+        [word] if word.starts_with("pod/") => Some(pod(Some(word))),
+        _ => None,
+    };
     Some(Prompt {
-        id,
+        described,
+        id: operands("logs").filter(|_| !is_kubectl).and_then(Iterator::last),
         host: found.name("host").map(|host| host.as_str()).filter(|_| !is_kubectl),
         namespace,
         logs_of,
@@ -258,10 +266,11 @@ enum State {
 impl Description {
     /// False if the event comes of the pod's orderly end.
     pub fn read_event(&mut self, row: &str, repeats: u64) -> bool {
-        const MOST_LAST_PROBES: u64 = 10;
         // Events that were pasted without the rest name their pod only in the scheduler's.
         let pod = after(row, "Successfully assigned ").filter(|_| !row.contains("pod/"));
-        if let Some(pod) = pod.filter(|_| self.container.pod.name.is_none() || self.is_by_event) {
+        if let Some(pod) =
+            pod.filter(|_| self.container.pod.namespace.is_none() || self.is_by_event)
+        {
             (self.container.pod, self.is_by_event) = (PodRef::parse(before(pod, " ")), true);
         }
         // A row that names its object is of a table of many.
@@ -271,7 +280,7 @@ impl Description {
         match event.reason {
             "Killing" => self.is_stopping = row.contains("Stopping container"),
             "Started" | "Scheduled" => self.is_stopping = false,
-            "Unhealthy" if self.is_stopping && repeats < MOST_LAST_PROBES => return false,
+            "Unhealthy" if self.is_stopping && repeats < MANY_REPEATS => return false,
             _ => {}
         }
         !self.has_succeeded

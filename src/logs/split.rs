@@ -94,8 +94,9 @@ fn next_record(text: &str, from: usize, minds_quotes: bool) -> Option<usize> {
         let is_free = !minds_quotes || !in_quotes || before.trim_end().ends_with(['>', '…']);
         let header = header::parse(text.get(start..text.floor_char_boundary(start + 400))?);
         let is_record = header.is_log() && header.start == 0 || found.as_str() == "{\"log\":";
-        // As an error about a certificate ends.
-        let is_of_sentence = ["is after ", "is before "].iter().any(|it| before.ends_with(it));
+        // As an error about a certificate ends, and as an event quotes what a probe printed.
+        let is_of_sentence =
+            ["is after ", "is before ", "probe failed: "].iter().any(|it| before.ends_with(it));
         // CRI-O and Docker end an error with the line that runc logged.
         let is_of_chain =
             found.as_str().starts_with('t') && before.ends_with(": ") && !before.ends_with("]: ");

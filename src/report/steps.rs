@@ -13,6 +13,21 @@ const PROGRAMS: &str = "chattr chmod chown chronyc crictl ctr curl df dmesg dock
 const JOINTS: [&str; 8] = [", then ", "; then ", ", or ", "; or ", ", and ", "; ", ": ", ", "];
 /// These lead into a command, and end none.
 const LEAD_INS: [&str; 2] = ["see ", "with "];
+/// With these a sentence goes on after a command.
+const PROSE: [&str; 12] = [
+    " and ",
+    " or ",
+    " if ",
+    " only ",
+    " once ",
+    " first",
+    " so that ",
+    " on the ",
+    " on one ",
+    " for now",
+    " for the ",
+    " from the ",
+];
 /// The rules whose findings are mended by an edit of the line that they show.
 const OF_A_LINE: [Id; 11] = [
     Id::UnitSettingIgnored,
@@ -46,6 +61,11 @@ pub fn steps(fix: &str) -> Vec<&str> {
             ('(' | '{', None) => depth += 1,
             (')' | '}', None) => depth = depth.saturating_sub(1),
             _ => {}
+        }
+        let is_bare = in_command && quote.is_none() && depth == 0;
+        if is_bare && PROSE.iter().any(|words| fix[at..].starts_with(words)) {
+            steps.push(&fix[start..at]);
+            (start, in_command) = (at + 1, false);
         }
         let lead_ins = LEAD_INS.into_iter().filter(|_| !in_command);
         let joint = JOINTS.into_iter().chain(lead_ins).find(|joint| fix[at..].starts_with(joint));
@@ -97,6 +117,8 @@ mod tests {
             "read kubelet's error: |crictl logs $(crictl ps -q; echo a, b)",
             "free space there (crictl rmi --prune; journalctl --vacuum-size=1M), or grow it",
             "systemctl status a; crictl info",
+            "modprobe -a a b |on the host and list them",
+            "echo 'a and b' > /c |if it is empty",
             "ip link set é up, |and give it back its routes",
         ];
         for case in cases {

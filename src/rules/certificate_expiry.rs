@@ -277,7 +277,7 @@ fn of_kubelet(log: &Log<'_>, findings: &mut Findings) {
         .until(log, |fact| matches!(fact.event, LogEvent::CertificateRenewed | LogEvent::NodeReady))
         .raise(findings, Severity::Critical, &certificate_subject(log), summary)
         .confirm("which other certificates have expired", LIST_CERTIFICATES)
-        .fix(NEW_KUBECONFIG);
+        .fix(format!("{NEW_KUBECONFIG}; the control plane's certificates are as old, so on its nodes first look at kubeadm certs check-expiration"));
 }
 
 const PATTERNS: &[Pattern] = &[

@@ -225,6 +225,9 @@ pub fn evaluate(snapshot: &Snapshot, config: &Config) -> Findings {
     }
     shared::headline::add_reasons(&mut findings);
     findings.put(disabled);
+    if let Some(log) = &log {
+        shared::platform_advice::adapt(log.recorded, &mut findings);
+    }
     shared::restart_advice::name_units(snapshot, &mut findings);
     shared::restart_advice::withdraw_harmful(snapshot, &mut findings);
     if log.is_none() {

@@ -50,6 +50,7 @@ kubelet or the runtime between. Once, after a reboot, is normal.",
 const RECREATIONS: u32 = 3;
 
 const FIND_THE_KILLER: &str = "find what kills its pause process or takes its address: the cgroup driver, the CNI plugin or the OOM killer";
+const COMPARE_DRIVERS: &str = "see that the runtime has kubelet's cgroup driver, which is the usual cause: with cgroupDriver: systemd, containerd needs SystemdCgroup = true; otherwise look for OOM kills of its pause process";
 
 fn not_created(pod: &str) -> String {
     format!("the sandbox of {pod} cannot be created")
@@ -347,7 +348,8 @@ fn read_log(log: &Log<'_>, findings: &mut Findings) {
                 "nodemend check, or crictl pods and the runtime's log",
             );
             link_causes(finding, "");
-            finding.fix(FIND_THE_KILLER)
+            // It has no address of its own to lose.
+            finding.fix(if pod.component().is_some() { COMPARE_DRIVERS } else { FIND_THE_KILLER })
         };
         note_windows(log, finding);
     }

@@ -287,3 +287,21 @@ fn no_line_break_parts_a_secret_from_its_name_or_in_two() {
         assert!(!found.json.to_string().contains("Xq9"), "{:#}", found.json);
     }
 }
+
+#[test]
+fn the_json_that_a_probe_printed_is_part_of_its_event() {
+    let found = of(
+        r#"  Warning  Unhealthy  40s (x63 over 11m)  kubelet  Readiness probe failed: {"level":"info","ts":"2024-06-11T09:14:02.171Z","msg":"timeout: failed to connect service \":50051\" within 5s"}"#,
+    );
+    assert_eq!(found.outline(), "warning network-agent-failed aws-node");
+    assert_eq!(found.only()["seen"]["count"], 63);
+}
+
+#[test]
+fn cloud_inits_level_is_no_pid() {
+    let found = of(format!(
+        "[   12.1] cloud-init[7]: 2024-03-04 09:00:00,101 - util.py[WARNING]: Failed to run module a\n{}",
+        line("oak", 0, REFUSED)
+    ));
+    assert!(!found.json.to_string().contains(r#""node":"-""#));
+}

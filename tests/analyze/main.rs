@@ -1,5 +1,6 @@
 //! `nodemend analyze`, run as a user runs it. Real journals and bundles are in tests/e2e.
 
+mod advice;
 mod archives;
 mod custom_rules;
 mod exported;

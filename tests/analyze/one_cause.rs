@@ -268,3 +268,37 @@ fn a_network_agents_crash_hangs_under_a_missing_module() {
     };
     assert_eq!(["calico-node-a", "coredns-a"].map(roots), [1, 2]);
 }
+
+#[test]
+fn the_prompt_names_the_pod_whose_lost_sandbox_explains_every_crash() {
+    let found = of("kube-system  kube-proxy-a  0/1  CrashLoopBackOff  8  20m\n\
+        $ kubectl -n kube-system describe po etcd-oak\nEvents:\n\
+        Normal  SandboxChanged  76s (x9 over 14m)  kubelet  Pod sandbox changed, it will be killed and re-created.\n");
+    assert_eq!(found.only()["subject"], "kube-system/etcd-oak");
+    assert!(found.only()["fix"].as_str().unwrap().contains("SystemdCgroup"));
+}
+
+#[test]
+fn a_lost_lease_confirms_a_few_slow_queries() {
+    let slow =
+        r#"level=info msg="Slow SQL (started: 2024-03-04 09:00:00) (total time: 4.1s): SELECT 1""#;
+    let slow = format!("Mar 04 09:00:00 oak k3s[7]: {slow}\n");
+    assert_eq!(of(&slow).code, 0);
+    let found = of(slow + &line("oak", 1, r#""leaderelection lost""#));
+    assert_eq!(found.only()["subject"], "datastore");
+}
+
+#[test]
+fn the_kernel_says_more_of_a_disk_than_an_errno_does() {
+    let kernel = "Mar 04 09:00:00 oak kernel: XFS (nvme1n1p6): Filesystem has been shut down due to log error (0x2).\n";
+    let found =
+        of(kernel.to_owned() + &line("oak", 1, "failed to create task: input/output error"));
+    assert!(found.only()["summary"].as_str().unwrap().contains("nvme1n1p6"));
+}
+
+#[test]
+fn two_limits_that_are_used_up_stay_apart() {
+    let inotify = line("oak", 0, "failed: inotify_init: too many open files");
+    let full = "Mar 04 09:00:00 oak kernel: nf_conntrack: table full, dropping packet\n";
+    assert_eq!(of(inotify + full).outline().matches("kernel-limit-reached").count(), 2);
+}

@@ -220,3 +220,14 @@ fn an_init_container_of_the_same_minute_as_its_pods_start_has_finished() {
     };
     assert_eq!([22, 0].map(code), [0, 1]);
 }
+
+#[test]
+fn a_driver_that_stays_unregistered_is_the_nodes_fault_whose_pod_ever_waits() {
+    let code = |times| {
+        of(format!(
+            "shop  70s (x{times} over 12m)  Warning  FailedMount  pod/db-0  MountVolume.MountDevice failed for volume \"a\" : driver name disk.csi.example not found in the list of registered CSI drivers\n"
+        ))
+        .code
+    };
+    assert_eq!([2, 13].map(code), [0, 1]);
+}

@@ -20,6 +20,8 @@ use crate::track::timing::{BACK_OFF, PASSING};
 pub const KUBELET: &str = "kubelet.service";
 
 pub const MOST_QUOTED: usize = 3;
+/// More than a start or a stop brings.
+pub const MANY_REPEATS: u64 = 10;
 
 pub struct Log<'a> {
     pub snapshot: &'a Snapshot,
@@ -158,11 +160,13 @@ impl<'a> Episode<'a> {
     /// `kubectl` shows the present state before the events of the past, so a healthy state ends a
     /// few old ones. Many are a fault that comes and goes.
     pub fn until_state(self, log: &Log<'a>, is_healthy: impl Fn(&RecordedFact) -> bool) -> Self {
-        const MANY: u64 = 10;
         let is_old = |fact: &&RecordedFact| {
             EventRow::parse(&fact.last.evidence.text).is_some_and(|it| it.is_old())
         };
-        if self.ended_by.is_some() || self.seen().count >= MANY || !self.facts.iter().all(is_old) {
+        if self.ended_by.is_some()
+            || self.seen().count >= MANY_REPEATS
+            || !self.facts.iter().all(is_old)
+        {
             return self;
         }
         let is_state = |fact: &&RecordedFact| {

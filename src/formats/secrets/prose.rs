@@ -7,7 +7,7 @@ const WORDS: &str = "a access an and are as at authentication authorization bad 
     but by can cannot certificate client connection context could denied dial did does empty eof \
     error errors exec exit expected expired failed failure file flag for forbidden from get has have \
     header http illegal in incorrect instead invalid io is it its lookup malformed may mismatch \
-    missing must needs net no not object of on open operation or parse password permission please \
+    missing mkdir mount must needs net no not object of on open operation or parse password permission please \
     post provided put read refused rejected request required requires rpc secret secrets server \
     serviceaccount serviceaccounts should so stat than that the then this timed timeout tls to token \
     too unable unauthorized unexpected unknown unsupported usage value was were when which while \

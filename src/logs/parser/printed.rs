@@ -15,6 +15,7 @@ impl Reader<'_> {
         if let Some(prompt) = kubectl::prompt(text).or_else(other) {
             self.end_output(record.line);
             self.description = Description::default();
+            self.description.container.pod = prompt.described.unwrap_or_default();
             (self.host, self.namespace) =
                 (prompt.host.map(str::to_owned), prompt.namespace.map(str::to_owned));
             self.read_logs_of(prompt.id.and_then(|id| self.table.container(id)).or(prompt.logs_of));

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::Explanation;
 use super::unexplained::first_step;
-use crate::derive::episodes::Log;
 use crate::derive::episodes::pods::UNNAMED;
+use crate::derive::episodes::{Log, MANY_REPEATS};
 use crate::formats::log_event::LogEvent;
 use crate::model::{Finding, FindingId, Fix, Note, Recovery, Severity};
 use crate::rules::Id;
@@ -210,17 +210,17 @@ pub(super) fn cure(finding: &mut Finding, explanation: &Explanation) {
 fn is_nodes_fault(finding: &Finding, explanation: &Explanation) -> bool {
     let entry = explanation.entry;
     let of_node = [Id::CsiDriverFailed, Id::KernelModuleMissing, Id::DevicePluginFailed];
+    let least = entry.at_least.max(if entry.transient { MANY_REPEATS } else { 1 });
     let is_crash_of_agent =
         finding.is(Id::PodCrashLoop) && !entry.is_of_chain() && of_node.contains(&explanation.rule);
     (finding.is_any(&[Id::VolumeMountFailed, Id::SandboxLoop]) || is_crash_of_agent)
         && finding.severity == Severity::Info
-        && !entry.transient
         && !entry.fallback
         && !entry.of_workload
         && finding
             .seen
             .as_ref()
-            .is_some_and(|seen| seen.recovery == Recovery::NotShown && seen.count >= entry.at_least)
+            .is_some_and(|seen| seen.recovery == Recovery::NotShown && seen.count >= least)
 }
 
 fn is_error(line: &str) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::Explanation;
 use super::of_findings::Explained;
+use crate::formats::control_plane::PROGRAMS;
 use crate::model::{Finding, FindingId, Severity};
 use crate::rules::Id;
 use crate::rules::oom_kill::NODE;
@@ -127,23 +128,35 @@ impl<'a> Fault<'a> {
     }
 
     /// Whether it is an error of the program that keeps exiting, pasted without that one's name,
-    /// a disk that stops any program, or a module that a network agent needs.
+    /// or a fault that such a program does not survive.
     fn explains_crash(&self, crash: &Finding) -> bool {
-        let is_of_network = NETWORK_AGENTS.iter().any(|it| crash.subject.contains(it));
         let stops_it = self.finding.is_any(&OF_DISKS)
-            || is_of_network && self.finding.is(Id::KernelModuleMissing);
-        self.tells == Tells::Cause
+            || is_about(crash, &NETWORK_AGENTS) && self.finding.is(Id::KernelModuleMissing)
+            || is_about(crash, &["kube-apiserver"]) && self.finding.is(Id::CertificateExpiry);
+        let says_why = self.tells == Tells::Cause
             && (self.explanation.is_some_and(|it| it.entry.is_of_pod(&crash.subject))
-                || stops_it && self.finding.severity == Severity::Critical)
+                || stops_it && self.finding.severity == Severity::Critical);
+        // What takes a static pod's sandbox takes every pod's.
+        let loses_sandbox = |it: &&Finding| it.is(Id::SandboxLoop) && is_about(it, &PROGRAMS);
+        (says_why || self.finding.with_symptoms().iter().any(loses_sandbox))
             && is_at_one_time(self.finding, crash)
+    }
+
+    /// The network's agent needs no pod network, so here the network comes after a pod.
+    fn keeps_agent_out(&self, other: &Self) -> bool {
+        other.finding.is(Id::NetworkNotReady)
+            && (self.part, self.tells) == (Part::Pod, Tells::Cause)
+            && is_about(self.finding, &NETWORK_AGENTS)
     }
 
     fn explains(&self, other: &Self) -> bool {
         let entries = self.explanation.zip(other.explanation);
         let is_related = if self.part == other.part {
             let is_same = entries.is_some_and(|(own, its)| {
+                let is_used_up = own.rule == Id::DiskSpaceLow
+                    || self.part == Part::Host && own.subject() == its.subject();
                 own.entry.id == its.entry.id
-                    || own.rule == its.rule && other.tells == Tells::Failure
+                    || own.rule == its.rule && (other.tells == Tells::Failure || is_used_up)
             });
             is_same
                 || self.part.is_single()
@@ -162,6 +175,10 @@ impl<'a> Fault<'a> {
             && (self.tells < Tells::Failure || is_layer)
             && is_at_one_time(self.finding, other.finding)
     }
+}
+
+fn is_about(finding: &Finding, pods: &[&str]) -> bool {
+    pods.iter().any(|pod| finding.subject.contains(pod))
 }
 
 /// As far as the text has times.
@@ -185,6 +202,8 @@ pub fn link(explained: &Explained, findings: &mut Findings) {
     let mut causes = BTreeMap::<FindingId, FindingId>::new();
     for (place, fault) in faults.iter().enumerate() {
         let cause = faults[..place.min(MOST_CAUSES)].iter().find(|it| it.explains(fault));
+        let cause =
+            cause.or_else(|| faults.iter().take(MOST_CAUSES).find(|it| it.keeps_agent_out(fault)));
         causes.extend(cause.map(|cause| (fault.finding.id(), cause.finding.id())));
     }
     for crash in roots.iter().filter(|it| it.is(Id::PodCrashLoop) && it.links.is_unexplained) {

@@ -6,6 +6,7 @@ pub mod causes;
 pub mod explain;
 pub mod headline;
 pub mod hints;
+pub mod platform_advice;
 pub mod restart_advice;
 pub mod suspects;
 pub mod trace;

@@ -115,13 +115,15 @@ pub(super) fn causes_of_finding(
         };
         // The network add-on's pod comes only once the node is in the cluster.
         let keeps_out = [Id::KubeletUnauthorized, Id::NodeNotRegistered, Id::ApiServerUnreachable];
+        // The kernel names the device, and a program only its errno.
+        let says_less = entry.is_of_chain() && rule == Id::StorageError;
         let explains = finding.is_any(can_break(rule))
             || finding.is(Id::NetworkNotReady) && keeps_out.contains(&rule)
             || finding.is(Id::NetworkNotReady)
                 && stops_add_on
                 && rule == Id::ImagePullFailed
                 && *severity > Severity::Info
-            || finding.is(rule) && rule != Id::PodCrashLoop
+            || finding.is(rule) && rule != Id::PodCrashLoop && !says_less
             || finding.is(Id::PodCrashLoop) && is_logged_by(group, &finding.subject)
             || finding.is(Id::PodCrashLoop)
                 && [Id::RuntimeBinaryMissing, Id::RuntimeStateCorrupt].contains(&rule)

@@ -41,10 +41,12 @@ fn stops_infrastructure(log: &Log<'_>, explanation: &Explanation) -> bool {
         && explanation.value("namespace").is_some_and(|it| log.config.pods.is_infrastructure(it))
 }
 
+/// `listed` are the entries that the log's other errors have for their `causes`.
 pub(super) fn grade<'a>(
     log: &Log<'a>,
     mut group: Group<'a>,
     others: &[Finding],
+    listed: &[&str],
 ) -> (Severity, Recovery, Group<'a>) {
     let (entry, pod) = (group.explanation.entry, group.explanation.value("pod"));
     let (rule, unit) = (group.explanation.rule, group.explanation.value("unit"));
@@ -108,7 +110,8 @@ pub(super) fn grade<'a>(
         _ if is_rare
             && !is_bare(log, &group)
             && (is_whole || !ends_in_waiting(&group))
-            && (entry.fallback || !others.iter().any(is_confirmed)) =>
+            && (entry.fallback
+                || !others.iter().any(is_confirmed) && !listed.contains(&entry.id)) =>
         {
             Severity::Info
         }

@@ -70,7 +70,14 @@ pub fn read_log(log: &Log<'_>, explained: &mut Explained, findings: &mut Finding
     groups.retain(|group| !is_covered(group, explained, findings));
     let others: Vec<Finding> = findings.iter().filter(|_| !groups.is_empty()).cloned().collect();
     let mut raised: Vec<Raised<'_>> = Vec::new();
-    let mut graded: Vec<_> = groups.into_iter().map(|group| grade(log, group, &others)).collect();
+    let is_loud =
+        |id: &FindingId| others.iter().any(|it| it.severity > Severity::Info && it.id() == *id);
+    let of_others = explained.iter().filter(|(id, _)| is_loud(id)).map(|(_, it)| it.entry);
+    let of_groups =
+        groups.iter().map(|it| it.explanation.entry).filter(|it| it.is_always_a_cause());
+    let listed: Vec<_> = of_others.chain(of_groups).flat_map(|it| it.causes).copied().collect();
+    let mut graded: Vec<_> =
+        groups.into_iter().map(|group| grade(log, group, &others, &listed)).collect();
     let is_too_soon = others.iter().all(|it| it.severity == Severity::Info)
         && graded.iter().all(|(it, _, group)| *it == Severity::Info || is_of_start(log, group));
     let present: Vec<_> = graded.iter().map(|(_, _, group)| group.explanation.entry.id).collect();
