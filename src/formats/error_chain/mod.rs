@@ -96,6 +96,10 @@ pub fn read(line: &Flat) -> Option<Chain> {
         chain.reason = "not-yet-valid";
     } else if reason == "expired" && years_past_expiry(rest) >= Some(MOST_YEARS_EXPIRED) {
         chain.reason = "clock-ahead";
+    } else if reason == "expired" && rest.contains("expired or is") && !rest.contains(" is after ")
+    {
+        // Older Go has one wording for both, and gives no times.
+        chain.reason = "out-of-date";
     }
     if reason == "wrong-name" {
         let wanted = word_after(&line.text, &[", not ", "certificate for ", "wanted to match "]);
@@ -259,8 +263,8 @@ impl Chain {
     /// Whether the reason is a cause whatever the operation was, as a timeout is not.
     pub fn is_decisive(&self) -> bool {
         const ALWAYS: &str = "no-space quota read-only io-error system-files open-files no-memory \
-            exec-format expired not-yet-valid clock-ahead unknown-authority wrong-name key-mismatch \
-            no-host no-resolver in-use forbidden unauthorized certificate-refused";
+            exec-format expired not-yet-valid clock-ahead out-of-date unknown-authority wrong-name \
+            key-mismatch no-host no-resolver in-use forbidden unauthorized certificate-refused";
         is_listed(ALWAYS, self.reason) || self.kind == "path" && self.reason == "denied"
     }
 

@@ -200,7 +200,8 @@ fn every_entry_is_complete() {
         wants(!is_error || is_of_chain || !it.near_misses.is_empty(), "it needs a near miss");
         wants(!it.lasting || it.at_least.is_some(), "lasting needs at_least");
         for reason in &it.reasons {
-            let is_known = ["not-yet-valid", "clock-ahead"].contains(&reason.as_str())
+            let is_known = ["not-yet-valid", "out-of-date", "clock-ahead"]
+                .contains(&reason.as_str())
                 || REASONS.iter().chain(LOOSE_REASONS).any(|(name, _)| name == reason);
             wants(is_known, &format!("there is no reason {reason}"));
         }

@@ -74,7 +74,7 @@ pub fn read_log(log: &Log<'_>, explained: &mut Explained, findings: &mut Finding
         |id: &FindingId| others.iter().any(|it| it.severity > Severity::Info && it.id() == *id);
     let of_others = explained.iter().filter(|(id, _)| is_loud(id)).map(|(_, it)| it.entry);
     let of_groups =
-        groups.iter().map(|it| it.explanation.entry).filter(|it| it.is_always_a_cause());
+        groups.iter().map(|it| it.explanation.entry).filter(|it| !it.transient && it.at_least == 1);
     let listed: Vec<_> = of_others.chain(of_groups).flat_map(|it| it.causes).copied().collect();
     let mut graded: Vec<_> =
         groups.into_iter().map(|group| grade(log, group, &others, &listed)).collect();
