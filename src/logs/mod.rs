@@ -14,6 +14,7 @@ mod layout;
 mod parser;
 mod place;
 mod programs;
+mod prompt;
 mod scan;
 mod split;
 mod systemd;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::systemd::Status;
-use super::{containers, header, kubectl, pattern, time};
+use super::{containers, header, kubectl, pattern, prompt, time};
 use crate::formats::{ends_in_escape, lossy};
 
 /// The text of a line, without what a terminal, a browser or a reply's quoting added.
@@ -207,7 +207,7 @@ pub fn stands_alone(text: &str) -> bool {
         || is_kubeadms_step(text)
         || PROMPT_OR_ROW.is_match(text)
         || kubectl::is_event(text)
-        || kubectl::prompt(text).is_some()
+        || prompt::parse(text).is_some()
         || text.split(' ').next().is_some_and(|first| first.ends_with(".service:"))
         || Status::is_heading(text)
         || containers::is_heading(text)

@@ -12,7 +12,7 @@ use crate::formats::messages::text::{after, before};
 use crate::formats::messages::{EventRow, KnownError, Message, PodRef, timeless, unit_in};
 use crate::formats::node_programs::is_nodes_program;
 use crate::logs::errors::{ends_a_command, may_be_one, push_without_ids, reads_like_one};
-use crate::logs::{fragments, kubectl};
+use crate::logs::{fragments, prompt};
 use crate::rules::known_errors::{Context, Verdict, judge};
 
 const LONGEST_OPERATION: usize = 100;
@@ -108,7 +108,7 @@ impl Reader<'_> {
         // Notes on a command give its output as a comment.
         let is_typed = text.starts_with(['#', '$'])
             && !(text.starts_with("# ") && text.contains(": ") && super::names_a_cause(text));
-        if self.is_taken || is_typed || kubectl::prompt(text).is_some() {
+        if self.is_taken || is_typed || prompt::parse(text).is_some() {
             return;
         }
         if KUBEADM_SUCCEEDED.iter().any(|start| text.starts_with(start)) {

@@ -3,7 +3,8 @@
 use super::{Reader, Record};
 use crate::formats::log_event::LogEvent;
 use crate::formats::messages::Message;
-use crate::logs::kubectl::{self, Description, Prompt};
+use crate::logs::kubectl::{self, Description};
+use crate::logs::prompt::{self, Prompt};
 use crate::logs::systemd::{self, Row};
 use crate::logs::{Sender, Unread, containers, fragments, split};
 
@@ -11,8 +12,8 @@ impl Reader<'_> {
     /// A line that is no log's: a prompt, a command's output, or prose.
     pub(super) fn printed(&mut self, record: Record<'_>, in_container: bool) {
         let text = record.text;
-        let other = || kubectl::is_other_command(text).then(Prompt::default);
-        if let Some(prompt) = kubectl::prompt(text).or_else(other) {
+        let other = || prompt::is_other_command(text).then(Prompt::default);
+        if let Some(prompt) = prompt::parse(text).or_else(other) {
             self.end_output(record.line);
             self.description = Description::default();
             self.description.container.pod = prompt.described.unwrap_or_default();
