@@ -105,6 +105,8 @@ pub enum LogEvent {
         ends: &'static [&'static str],
         /// It ends them only for this one.
         subject: Option<String>,
+        /// The pod whose event it is.
+        about: Option<String>,
         of: Option<Arc<Container>>,
     },
     /// An error that nothing knows, without the words that differ between its repeats.

@@ -170,6 +170,7 @@ pub struct Description {
     /// kubelet has been told to stop it, so its last probes fail.
     is_stopping: bool,
     has_succeeded: bool,
+    has_events: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -196,11 +197,15 @@ impl Description {
         };
         match event.reason {
             "Killing" => self.is_stopping = row.contains("Stopping container"),
-            "Started" | "Scheduled" => self.is_stopping = false,
-            "Unhealthy" if self.is_stopping && repeats < MANY_REPEATS => return false,
+            "Started" => self.is_stopping = false,
             _ => {}
         }
-        !self.has_succeeded
+        let is_of_end = match event.reason {
+            "Unhealthy" => self.is_stopping || self.has_succeeded,
+            "SandboxChanged" | "FailedCreatePodSandBox" => self.has_succeeded,
+            _ => false,
+        };
+        !is_of_end || repeats >= MANY_REPEATS
     }
 
     pub fn read(&mut self, row: &str) -> Row {
@@ -209,6 +214,10 @@ impl Description {
             return Row::Known(Some(event));
         }
         let heading = std::mem::take(&mut self.heading);
+        // A second table of events is another pod's.
+        if row == "Events:" && std::mem::replace(&mut self.has_events, true) {
+            (self.is_stopping, self.has_succeeded) = (false, false);
+        }
         if let Some(last) = row.strip_suffix(':') {
             self.heading = name(last.rsplit(' ').next().unwrap_or(last));
         }

@@ -308,14 +308,6 @@ impl<'a> Reader<'a> {
     /// A record of a log.
     fn logged(&mut self, record: Record<'_>, body: &str, in_container: bool) {
         self.is_taken = false;
-        // The node's journal is often pasted after a pod's log, without its command.
-        if self.logs_of.is_some()
-            && let Sender { host: Some(_), program: Some(program) } = record.sender
-            && (["systemd", "kernel"].contains(&program) || is_nodes_program(program))
-        {
-            self.end_output(record.line);
-            self.read_logs_of(None);
-        }
         match record.sender.program {
             Some("systemd") => {
                 let event = systemd::recognise(body).or_else(|| systemd::recognise_manager(body));
@@ -407,7 +399,7 @@ impl<'a> Reader<'a> {
         let described =
             Some(&self.description.container).filter(|container| !container.name.is_empty());
         let unknown = Container::default();
-        let known = self.container_of(body).or(described);
+        let known = self.container_of(record.sender, body).or(described);
         let words = programs::fatal_line(&line, body, known.or(in_container.then_some(&unknown)))?;
         self.is_taken = true;
         self.sink.record(record.sender, None, record.line);
@@ -430,10 +422,15 @@ impl<'a> Reader<'a> {
     }
 
     /// The container that logged the text, if the file's path or a prompt has named one.
-    fn container_of(&self, text: &str) -> Option<&Container> {
-        self.own_container
-            .as_ref()
-            .or(self.logs_of.as_ref().filter(|_| !kubectl::is_its_error(text)))
+    fn container_of(&self, sender: Sender<'_>, text: &str) -> Option<&Container> {
+        // The node's journal is often pasted after a pod's log, without its command.
+        let is_nodes =
+            |program| ["systemd", "kernel"].contains(&program) || is_nodes_program(program);
+        let is_its_own = |_: &&Container| {
+            !kubectl::is_its_error(text)
+                && !(sender.host.is_some() && sender.program.is_some_and(is_nodes))
+        };
+        self.own_container.as_ref().or(self.logs_of.as_ref().filter(is_its_own))
     }
 
     fn fatal_line_of_unit(&mut self, event: &LogEvent, exit: Record<'_>) {

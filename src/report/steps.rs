@@ -8,26 +8,15 @@ use crate::rules::Id;
 /// The programs that fixes run. None is also a word with which an English clause begins.
 const PROGRAMS: &str = "chattr chmod chown chronyc crictl ctr curl df dmesg docker du echo etcdctl \
     getent hostnamectl ip iptables journalctl kubeadm kubectl ln ls lsblk mkdir modprobe mv nft \
-    nodemend openssl ps rm sed ss swapoff sysctl systemctl systemd-cgtop timedatectl umount";
+    nodemend openssl ps rm sed ss sudo swapoff sysctl systemctl systemd-cgtop timedatectl touch \
+    umount";
 /// Where a clause begins, and the words that lead into it.
 const JOINTS: [&str; 8] = [", then ", "; then ", ", or ", "; or ", ", and ", "; ", ": ", ", "];
 /// These lead into a command, and end none.
 const LEAD_INS: [&str; 2] = ["see ", "with "];
-/// With these a sentence goes on after a command.
-const PROSE: [&str; 12] = [
-    " and ",
-    " or ",
-    " if ",
-    " only ",
-    " once ",
-    " first",
-    " so that ",
-    " on the ",
-    " on one ",
-    " for now",
-    " for the ",
-    " from the ",
-];
+/// With these a sentence goes on after a command. A condition stays on its line, where it is seen.
+const PROSE: [&str; 8] =
+    [" and ", " or ", " so that ", " on the ", " on one ", " for now", " for the ", " from the "];
 /// The rules whose findings are mended by an edit of the line that they show.
 const OF_A_LINE: [Id; 11] = [
     Id::UnitSettingIgnored,
@@ -118,7 +107,7 @@ mod tests {
             "free space there (crictl rmi --prune; journalctl --vacuum-size=1M), or grow it",
             "systemctl status a; crictl info",
             "modprobe -a a b |on the host and list them",
-            "echo 'a and b' > /c |if it is empty",
+            "echo 'a and b' > /c if it is empty",
             "ip link set é up, |and give it back its routes",
         ];
         for case in cases {

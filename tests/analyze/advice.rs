@@ -14,8 +14,8 @@ fn fix(host: &str, program: &str, line: &str) -> String {
 fn a_restart_is_of_the_unit_that_holds_the_runtime() {
     for (program, command) in [
         ("kubelet", "systemctl restart containerd"),
-        ("k3s", "systemctl try-restart 'k3s*'"),
-        ("rke2", "systemctl try-restart rke2-server rke2-agent"),
+        ("k3s", "systemctl restart 'k3s*'"),
+        ("rke2", "systemctl restart rke2-ROLE"),
         ("microk8s.daemon-kubelite", "systemctl restart snap.microk8s.daemon-containerd"),
     ] {
         let fix = fix("oak", program, HANGS);
@@ -25,8 +25,14 @@ fn a_restart_is_of_the_unit_that_holds_the_runtime() {
 
 #[test]
 fn k3s_is_not_sent_to_kubeadm() {
-    let has_kubeadm = |(host, program)| fix(host, program, EXPIRED).contains("kubeadm");
-    assert_eq!([("oak", "k3s"), ("k3s-1", "kube-apiserver")].map(has_kubeadm), [false, true]);
+    let is_told = |(host, program)| fix(host, program, EXPIRED).contains("k3s has no kubeadm");
+    assert_eq!([("oak", "k3s"), ("k3s-1", "kube-apiserver")].map(is_told), [true, false]);
+}
+
+#[test]
+fn an_images_name_does_not_tell_the_distribution() {
+    let line = format!("{HANGS} image=\"docker.io/rancher/k3s:v1.31.2-k3s1\"");
+    assert!(fix("oak", "kubelet", &line).ends_with("systemctl restart containerd"));
 }
 
 #[test]

@@ -284,8 +284,11 @@ fn a_lost_lease_confirms_a_few_slow_queries() {
         r#"level=info msg="Slow SQL (started: 2024-03-04 09:00:00) (total time: 4.1s): SELECT 1""#;
     let slow = format!("Mar 04 09:00:00 oak k3s[7]: {slow}\n");
     assert_eq!(of(&slow).code, 0);
-    let found = of(slow + &line("oak", 1, r#""leaderelection lost""#));
-    assert_eq!(found.only()["subject"], "datastore");
+    let first = |second| {
+        let found = of(slow.clone() + &line("oak", second, r#""leaderelection lost""#));
+        found.json["findings"][0]["subject"].clone()
+    };
+    assert_eq!([1, 3000].map(first), ["datastore", "leader election"]);
 }
 
 #[test]

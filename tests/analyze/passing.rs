@@ -59,7 +59,9 @@ fn a_set_up_that_goes_on_past_an_expected_error_is_no_alarm() {
     let retry = "Error: etcdserver: re-configuration failed due to not enough started members\n";
     let reset = "W0304 09:00:00.000000 7 a.go:1] [reset] failed to remove etcd member: etcdserver: re-configuration failed due to not enough started members\n";
     let check = "Error: client: etcd cluster is unavailable or misconfigured; error #0: dial tcp 192.0.2.1:2379: connect: connection refused\n";
-    for (error, next) in [(retry, reset), (check, "...ignoring\n")] {
+    for (error, next) in
+        [(retry, reset), (check, "\nTASK [etcd : Configure | Ensure etcd is running] ******\n")]
+    {
         assert_eq!(of([error, next].concat()).code, 0, "{error}");
         assert_eq!(of([next, error].concat()).code, 1, "{error}");
     }
@@ -172,16 +174,17 @@ fn the_prefix_of_kubectl_logs_tells_pods_apart() {
 #[test]
 fn a_volume_is_free_once_it_and_no_other_has_been_attached_since() {
     let volume = |n| format!("\"pvc-3f6c1e52-8a47-4d19-b0c3-5e7a9d214f6{n}\"");
-    let code = |(age, n)| {
+    let code = |(age, pod, n)| {
         of(format!(
             "5m  Warning  FailedAttachVolume  pod/a  Multi-Attach error for volume {} Volume is already exclusively attached to one node\n\
-             {age}  Normal  SuccessfulAttachVolume  pod/a  AttachVolume.Attach succeeded for volume {}\n",
+             {age}  Normal  SuccessfulAttachVolume  pod/{pod}  AttachVolume.Attach succeeded for volume {}\n",
             volume(1),
             volume(n)
         ))
         .code
     };
-    assert_eq!([("2m", 1), ("2m", 2), ("50m", 1)].map(code), [0, 1, 1]);
+    let attaches = [("2m", "a", 1), ("2m", "a", 2), ("50m", "a", 1), ("2m", "b", 1)];
+    assert_eq!(attaches.map(code), [0, 1, 1, 1]);
 }
 
 #[test]
@@ -207,6 +210,8 @@ fn the_last_events_of_a_pod_that_is_stopped_or_done_are_no_fault() {
     let code =
         |status| of(format!("Name: a\nNamespace: shop\nStatus: {status}\nEvents:\n{sandbox}")).code;
     assert_eq!(["Succeeded", "Pending"].map(code), [0, 1]);
+    let teardown = "  Warning  FailedKillPod  20s (x400 over 3h)  kubelet  error killing pod: failed to destroy network for sandbox: error getting ClusterInformation: connection is unauthorized: Unauthorized";
+    assert_eq!(of(format!("Name: a\nStatus: Succeeded\nEvents:\n{teardown}")).code, 1);
 }
 
 #[test]

@@ -157,7 +157,7 @@ impl Reader<'_> {
         let flat = Flat::new(text);
         let is_error = level.map_or_else(|| reads_like_one(&flat.lower), |it| it >= Level::Error);
         context.is_fatal &= is_error;
-        let of = self.container_of(text).cloned();
+        let of = self.container_of(record.sender, text).cloned();
         let container = of.as_ref().map(|it| it.pod.name.as_deref().unwrap_or(&it.name));
         context.sender = container.or(record.sender.program).unwrap_or_default();
         // Programs log some failures as warnings, or with a header that has lost its level.
@@ -193,7 +193,8 @@ impl Reader<'_> {
                 if !entry.ends.is_empty()
                     && subject.as_ref().is_none_or(|it| self.kinds.has_subject(it)) =>
             {
-                LogEvent::Ready { ends: entry.ends, subject, of: of() }
+                let about = about.and_then(|pod| pod.name.clone());
+                LogEvent::Ready { ends: entry.ends, subject, about, of: of() }
             }
             Verdict::Harmless(..) => {
                 self.take_for_log(record);

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::Explanation;
 use super::of_findings::Explained;
 use crate::formats::control_plane::PROGRAMS;
-use crate::model::{Finding, FindingId, Severity};
+use crate::model::{Finding, FindingId, Seen, Severity};
 use crate::rules::Id;
 use crate::rules::oom_kill::NODE;
 use crate::track::timing::PASSING;
@@ -80,7 +80,7 @@ impl Part {
             Runtime => &[Host, Kernel, Access],
             ApiServer => &[Host, Access, Etcd, Runtime],
             Services => &[Kernel, Access, ApiServer],
-            Network => &[Host, Kernel, Access, Runtime, ApiServer, Services],
+            Network => &[Host, Kernel, Access, ApiServer, Services],
             Storage => &[Host, Kernel, ApiServer],
             Start => &[Host, Kernel, Access, Etcd, Runtime, Images, ApiServer],
             Pod => &[Host, Kernel, Runtime, Network],
@@ -139,14 +139,25 @@ impl<'a> Fault<'a> {
         // What takes a static pod's sandbox takes every pod's.
         let loses_sandbox = |it: &&Finding| it.is(Id::SandboxLoop) && is_about(it, &PROGRAMS);
         (says_why || self.finding.with_symptoms().iter().any(loses_sandbox))
-            && is_at_one_time(self.finding, crash)
+            && self.is_beside(crash)
+    }
+
+    fn is_beside(&self, other: &Finding) -> bool {
+        self.finding
+            .seen
+            .as_ref()
+            .zip(other.seen.as_ref())
+            .is_none_or(|(a, b)| is_at_one_time(a, b))
     }
 
     /// The network's agent needs no pod network, so here the network comes after a pod.
     fn keeps_agent_out(&self, other: &Self) -> bool {
+        let stops_it = self.part == Part::Pod && is_about(self.finding, &NETWORK_AGENTS)
+            || self.part == Part::Runtime && self.finding.severity == Severity::Critical;
         other.finding.is(Id::NetworkNotReady)
-            && (self.part, self.tells) == (Part::Pod, Tells::Cause)
-            && is_about(self.finding, &NETWORK_AGENTS)
+            && self.tells == Tells::Cause
+            && stops_it
+            && self.is_beside(other.finding)
     }
 
     fn explains(&self, other: &Self) -> bool {
@@ -171,9 +182,7 @@ impl<'a> Fault<'a> {
         let is_layer = entries
             .is_some_and(|(own, its)| own.rule == its.rule && self.part == Part::Pod)
             || self.finding.is(Id::ProgramCrashed) && other.finding.is(Id::UnitFailing);
-        is_related
-            && (self.tells < Tells::Failure || is_layer)
-            && is_at_one_time(self.finding, other.finding)
+        is_related && (self.tells < Tells::Failure || is_layer) && self.is_beside(other.finding)
     }
 }
 
@@ -182,11 +191,9 @@ fn is_about(finding: &Finding, pods: &[&str]) -> bool {
 }
 
 /// As far as the text has times.
-fn is_at_one_time(one: &Finding, other: &Finding) -> bool {
-    let starts_in_time = |a: &Finding, b: &Finding| {
-        let times =
-            a.seen.as_ref().and_then(|it| it.first).zip(b.seen.as_ref().and_then(|it| it.last));
-        times.is_none_or(|(first, last)| first.duration_since(last) <= PASSING)
+pub(super) fn is_at_one_time(one: &Seen, other: &Seen) -> bool {
+    let starts_in_time = |a: &Seen, b: &Seen| {
+        a.first.zip(b.last).is_none_or(|(first, last)| first.duration_since(last) <= PASSING)
     };
     starts_in_time(one, other) && starts_in_time(other, one)
 }

@@ -12,15 +12,11 @@ type Pairs = &'static [(&'static str, &'static str)];
 const COMMANDS: [&str; 2] = ["confirm", "on the node"];
 
 struct Platform {
-    /// Advice that has this word was written for it.
-    name: &'static str,
     /// A log is from it if a line has one of these, and none has one of `unless`.
     logged: Texts,
     unless: Texts,
     /// Commands and paths, and its own for them.
     replace: Pairs,
-    /// Words of a fix, and the fix that takes its place.
-    instead: Pairs,
     /// Words of a fix, and the clause that is added to it.
     add: Pairs,
 }
@@ -28,8 +24,7 @@ struct Platform {
 static PLATFORMS: &[Platform] = include!(concat!(env!("OUT_DIR"), "/platforms.rs"));
 
 impl Platform {
-    const EMPTY: Self =
-        Self { name: "", logged: &[], unless: &[], replace: &[], instead: &[], add: &[] };
+    const EMPTY: Self = Self { logged: &[], unless: &[], replace: &[], add: &[] };
 
     fn of(recorded: &Recorded) -> Option<&'static Self> {
         let is_logged = |words: &&str| {
@@ -56,14 +51,10 @@ impl Platform {
     }
 
     fn fix(&self, finding: &Finding) -> String {
-        let usual = &*finding.fix;
-        let is_its_own = usual.to_lowercase().contains(self.name);
-        let first = |pairs| Self::applying(pairs, usual, finding).first().map(|(_, text)| *text);
-        let fix = self.command(usual, finding);
-        match (first(self.instead).filter(|_| !is_its_own), first(self.add)) {
-            (Some(own), _) => own.to_owned(),
-            (None, Some(clause)) => format!("{fix}; {clause}"),
-            (None, None) => fix,
+        let fix = self.command(&finding.fix, finding);
+        match Self::applying(self.add, &fix, finding).first() {
+            Some((_, clause)) => format!("{fix}; {clause}"),
+            None => fix,
         }
     }
 }

@@ -17,6 +17,8 @@ use crate::rules::known_errors::rules::can_break;
 use crate::track::timing::{PASSING, REPEAT, RESTART, RETRY, START};
 
 const OF_API: [Id; 3] = [Id::NodeNotRegistered, Id::KubeletUnauthorized, Id::ApiServerUnreachable];
+/// What has recovered so often has not stayed so.
+const FLAPS: u64 = 3;
 
 /// Whether it came with a start of kubelet, and the log ends before an API server can have come up.
 pub(super) fn is_of_start(log: &Log<'_>, group: &Group<'_>) -> bool {
@@ -41,12 +43,12 @@ fn stops_infrastructure(log: &Log<'_>, explanation: &Explanation) -> bool {
         && explanation.value("namespace").is_some_and(|it| log.config.pods.is_infrastructure(it))
 }
 
-/// `listed` are the entries that the log's other errors have for their `causes`.
+/// `is_listed` if another error of that time has it among its `causes`.
 pub(super) fn grade<'a>(
     log: &Log<'a>,
     mut group: Group<'a>,
     others: &[Finding],
-    listed: &[&str],
+    is_listed: bool,
 ) -> (Severity, Recovery, Group<'a>) {
     let (entry, pod) = (group.explanation.entry, group.explanation.value("pod"));
     let (rule, unit) = (group.explanation.rule, group.explanation.value("unit"));
@@ -57,10 +59,13 @@ pub(super) fn grade<'a>(
     let episode = group.episode.until(log, |fact| match &fact.event {
         LogEvent::NodeReady => entry.transient || entry.once || is_of_api,
         LogEvent::Connected => entry.transient || is_of_api,
-        LogEvent::Ready { ends, subject, of } => {
+        LogEvent::Ready { ends, subject, about, of } => {
             // One pod of a DaemonSet says nothing of another.
             of.as_ref().is_none_or(|of| group.logged_by.iter().all(|it| it.pod == of.pod))
-                && subject.as_ref().is_none_or(|it| steady(it) == group.subject && names(it))
+                && about.as_deref().is_none_or(|it| pod.is_none_or(|pod| pod == it))
+                && subject
+                    .as_ref()
+                    .is_none_or(|it| steady(it) == group.subject && names(it) && fact.count < FLAPS)
                 && entry.is_ended_by(ends, &group.subject)
         }
         LogEvent::KubeadmSucceeded => true,
@@ -110,8 +115,7 @@ pub(super) fn grade<'a>(
         _ if is_rare
             && !is_bare(log, &group)
             && (is_whole || !ends_in_waiting(&group))
-            && (entry.fallback
-                || !others.iter().any(is_confirmed) && !listed.contains(&entry.id)) =>
+            && (entry.fallback || !others.iter().any(is_confirmed) && !is_listed) =>
         {
             Severity::Info
         }

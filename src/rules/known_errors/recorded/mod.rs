@@ -9,10 +9,11 @@ use std::collections::BTreeMap;
 use self::causes::{causes_of_error, causes_of_finding};
 use self::grade::{grade, is_of_start, is_rare};
 use super::of_findings::{Explained, cure};
+use super::one_cause::is_at_one_time;
 use super::{Entry, Explanation};
 use crate::derive::episodes::{Episode, Log, MOST_QUOTED};
 use crate::formats::log_event::{Container, LogEvent};
-use crate::model::{Finding, FindingId, RecordedFact, Recovery, Severity};
+use crate::model::{Finding, FindingId, RecordedFact, Recovery, Seen, Severity};
 use crate::rules::Id;
 use crate::track::Findings;
 
@@ -70,14 +71,14 @@ pub fn read_log(log: &Log<'_>, explained: &mut Explained, findings: &mut Finding
     groups.retain(|group| !is_covered(group, explained, findings));
     let others: Vec<Finding> = findings.iter().filter(|_| !groups.is_empty()).cloned().collect();
     let mut raised: Vec<Raised<'_>> = Vec::new();
-    let is_loud =
-        |id: &FindingId| others.iter().any(|it| it.severity > Severity::Info && it.id() == *id);
-    let of_others = explained.iter().filter(|(id, _)| is_loud(id)).map(|(_, it)| it.entry);
-    let of_groups =
-        groups.iter().map(|it| it.explanation.entry).filter(|it| !it.transient && it.at_least == 1);
-    let listed: Vec<_> = of_others.chain(of_groups).flat_map(|it| it.causes).copied().collect();
-    let mut graded: Vec<_> =
-        groups.into_iter().map(|group| grade(log, group, &others, &listed)).collect();
+    let effects = effects(&groups, explained, &others);
+    let graded = groups.into_iter().map(|group| {
+        let (id, seen) = (group.explanation.entry.id, group.episode.seen());
+        let is_listed =
+            effects.iter().any(|(it, its)| it.causes.contains(&id) && is_at_one_time(&seen, its));
+        grade(log, group, &others, is_listed)
+    });
+    let mut graded: Vec<_> = graded.collect();
     let is_too_soon = others.iter().all(|it| it.severity == Severity::Info)
         && graded.iter().all(|(it, _, group)| *it == Severity::Info || is_of_start(log, group));
     let present: Vec<_> = graded.iter().map(|(_, _, group)| group.explanation.entry.id).collect();
@@ -115,6 +116,21 @@ pub fn read_log(log: &Log<'_>, explained: &mut Explained, findings: &mut Finding
         }
     }
     explained.extend(raised.into_iter().map(|it| (it.id, it.group.explanation)));
+}
+
+/// The errors that count however seldom they are logged, and so confirm their causes.
+fn effects(
+    groups: &[Group<'_>],
+    explained: &Explained,
+    others: &[Finding],
+) -> Vec<(&'static Entry, Seen)> {
+    let listing = explained.iter().filter(|(_, it)| !it.entry.causes.is_empty());
+    let quoted = listing.filter_map(|(id, it)| {
+        let finding = others.iter().find(|it| it.severity > Severity::Info && it.id() == *id)?;
+        Some((it.entry, finding.seen.clone()?))
+    });
+    let own = groups.iter().map(|it| (it.explanation.entry, it.episode.seen()));
+    quoted.chain(own.filter(|(it, _)| !it.transient && it.at_least == 1)).collect()
 }
 
 fn groups<'a>(log: &Log<'a>) -> Vec<Group<'a>> {
