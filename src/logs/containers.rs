@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::{Line, pattern};
-use crate::formats::log_event::{Container, LogEvent};
+use crate::formats::log_event::{Container, LogEvent, crashed};
 use crate::formats::messages::PodRef;
 use crate::formats::messages::text::name;
 use crate::formats::{bounded, control_plane};
@@ -47,6 +47,8 @@ pub struct Table {
     rows: Vec<Row>,
     /// Of the last table, for the `logs` commands that follow it.
     ids: Vec<(String, Container)>,
+    /// The ids of those that have exited, and whose successor runs and is in no loop.
+    replaced: Vec<String>,
 }
 
 pub fn is_heading(text: &str) -> bool {
@@ -122,6 +124,10 @@ impl Table {
         Some(Container { pod, name: name(own) })
     }
 
+    pub fn is_replaced(&self, id: &str) -> bool {
+        self.replaced.iter().any(|own| own.starts_with(id) || id.starts_with(own))
+    }
+
     /// Drops the least troubled rows of a table that is too long, and tells whether it did.
     pub fn shed(&mut self) -> bool {
         let is_full = self.rows.len() > MOST_ROWS;
@@ -145,6 +151,17 @@ impl Table {
         let events: Vec<_> = (0..rows.len())
             .map(|index| verdict(&rows[..index], &rows[index], &rows[index + 1..]))
             .collect();
+        if !rows.is_empty() {
+            let is_down = |row: &Row| {
+                events.iter().flatten().filter_map(crashed).any(|(pod, name)| {
+                    (pod, name) == (&row.container.pod, row.container.name.as_str())
+                })
+            };
+            let runs =
+                |row: &Row| rows.iter().any(|it| it.is_running && it.container == row.container);
+            let replaced = rows.iter().filter(|row| !row.is_running && runs(row) && !is_down(row));
+            self.replaced = replaced.map(|row| row.id.clone()).collect();
+        }
         events.into_iter().zip(rows).filter_map(|(event, row)| Some((event?, row))).collect()
     }
 }

@@ -167,7 +167,8 @@ fn label<'a>(head: &'a str, from: usize, header: &mut Header<'a>) -> bool {
             let is_zone = position == 0
                 && word.len() <= 5
                 && word.bytes().all(|byte| byte.is_ascii_uppercase());
-            host = host.or(Some(word).filter(|_| !is_zone));
+            // A dash starts an item of YAML.
+            host = host.or(Some(word).filter(|_| !is_zone && word != "-"));
             continue;
         } else {
             break;

@@ -21,6 +21,7 @@ pub fn prefix(line: &str) -> Option<(&str, &str)> {
 pub fn is_its_error(line: &str) -> bool {
     let starts = [
         "Error from server",
+        "Error: No such container",
         "Unable to connect to the server",
         "The connection to the server",
         "failed to open log file",
@@ -109,8 +110,9 @@ pub fn is_event(row: &str) -> bool {
 
 /// `about` is the pod that is being described, which its events do not name.
 pub fn event<'a>(row: &'a str, about: &PodRef) -> Option<Event<'a>> {
-    let EventRow { reason, columns, .. } = EventRow::parse(row)
+    let parsed = EventRow::parse(row)
         .filter(|row| row.reason.len() > 3 && row.reason.starts_with(char::is_uppercase))?;
+    let (reason, columns, repeats) = (parsed.reason, parsed.columns, parsed.repeats());
     let object = columns.split_whitespace().find_map(|word| word.strip_prefix("pod/"));
     let first = columns
         .split_whitespace()
@@ -130,13 +132,7 @@ pub fn event<'a>(row: &'a str, about: &PodRef) -> Option<Event<'a>> {
     let host = after(columns, "kubelet, ")
         .or(after(columns, "{kubelet "))
         .and_then(|rest| rest.split([' ', '}', '\t']).next());
-    let repeats = after(columns, "(x").and_then(|rest| before(rest, " ").parse().ok());
-    Some(Event {
-        event,
-        about,
-        host: host.filter(|host| !host.is_empty()),
-        repeats: repeats.unwrap_or(1),
-    })
+    Some(Event { event, about, host: host.filter(|host| !host.is_empty()), repeats })
 }
 
 fn naming(mut message: Message, about: PodRef) -> Message {

@@ -16,7 +16,7 @@ use super::systemd::{self, Status};
 use super::time::Stamp;
 use super::{
     Calendar, Line, Occurrence, Place, Sender, Sink, errors, export, fragments, header, programs,
-    split, wrapped,
+    prompt, split, wrapped,
 };
 use crate::formats::log_event::{Container, LogEvent};
 use crate::formats::log_line::{self, Form};
@@ -83,6 +83,8 @@ pub struct Reader<'a> {
     host: Option<String>,
     namespace: Option<String>,
     logs_of: Option<Container>,
+    /// That container has exited, and a later one runs in its place.
+    is_outdated: bool,
     description: Description,
     status: Status,
     table: Table,
@@ -174,6 +176,7 @@ impl<'a> Reader<'a> {
             host: None,
             namespace: None,
             logs_of: None,
+            is_outdated: false,
             description: Description::default(),
             status: Status::default(),
             table: Table::default(),
@@ -194,7 +197,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn line(&mut self, text: &str, line: Line) {
-        if text.trim().is_empty() {
+        if text.trim().is_empty() || self.is_outdated && prompt::heading(text).is_none() {
             return;
         }
         if let Some((pod, container)) = kubectl::prefix(text) {

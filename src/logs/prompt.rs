@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::pattern;
+use super::{Place, pattern};
 use crate::formats::log_event::Container;
 use crate::formats::messages::PodRef;
 use crate::formats::messages::text::name;
@@ -22,6 +22,8 @@ pub struct Prompt<'a> {
     /// How it names that container to the runtime.
     pub id: Option<&'a str>,
     pub reloads_systemd: bool,
+    /// A tool has chosen what follows, and not a person.
+    pub is_heading: bool,
 }
 
 pub fn parse(line: &str) -> Option<Prompt<'_>> {
@@ -71,6 +73,7 @@ pub fn parse(line: &str) -> Option<Prompt<'_>> {
     };
     Some(Prompt {
         described,
+        is_heading: false,
         id: operands("logs").filter(|_| !is_kubectl).and_then(Iterator::last),
         host: found.name("host").map(|host| host.as_str()).filter(|_| !is_kubectl),
         namespace,
@@ -90,4 +93,24 @@ pub fn is_other_command(line: &str) -> bool {
         ))
     });
     COMMAND.is_match(&line[..line.floor_char_boundary(400)])
+}
+
+/// The line by which `kubectl cluster-info dump`, `minikube logs` or `tail` starts a part of its output.
+pub fn heading(line: &str) -> Option<Prompt<'_>> {
+    let of = |logs_of| Some(Prompt { logs_of, is_heading: true, ..Prompt::default() });
+    let line = line.trim().trim_start_matches("* ");
+    if let Some(rest) = line.strip_prefix("==== START logs for container ") {
+        let (own, pod) = rest.trim_end_matches([' ', '=']).split_once(" of pod ")?;
+        return of(Some(Container { pod: PodRef::parse(pod), name: name(own) }));
+    } else if line.contains("==== END logs for container ") {
+        return of(None);
+    }
+    let title = line.strip_prefix("==> ")?.strip_suffix(" <==")?;
+    match title.strip_suffix(']').and_then(|it| it.split_once(" [")) {
+        Some((own, id)) => {
+            let container = Container { pod: PodRef::default(), name: name(own) };
+            Some(Prompt { id: Some(id), ..of(Some(container))? })
+        }
+        None => of(Place::of(title).container),
+    }
 }

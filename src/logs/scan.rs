@@ -1,6 +1,6 @@
 //! Cuts a stream of text into records, and passes over the ordinary ones without parsing them.
 
-use super::export::{self, Export, Piece};
+use super::export::{self, Export, Listing, Piece};
 use super::header::{self, Header};
 use super::journal::{Fields, Taken};
 use super::layout::{Layouts, Program, Recognised};
@@ -34,6 +34,7 @@ pub struct Scanner<'a> {
     /// The start of a line whose end has not come yet.
     unfinished: Vec<u8>,
     exports: [Export; DEEPEST_EXPORT],
+    listing: Listing,
     exported_from: Option<String>,
 }
 
@@ -53,6 +54,7 @@ impl<'a> Scanner<'a> {
             line: Line::default(),
             unfinished: Vec::new(),
             exports: Default::default(),
+            listing: Listing::default(),
             exported_from: None,
         }
     }
@@ -112,6 +114,8 @@ impl<'a> Scanner<'a> {
         if !self.unfinished.is_empty() {
             self.finish_line();
         }
+        let pieces = self.listing.finish();
+        self.read_pieces(pieces, 0);
         for depth in 0..DEEPEST_EXPORT {
             let pieces = self.exports[depth].finish();
             self.read_pieces(pieces, depth);
@@ -191,7 +195,9 @@ impl<'a> Scanner<'a> {
         }
         let text = split::undecorated(line);
         let header = header::parse(&text);
-        if self.unwrap(&text, &header, number, depth) {
+        if depth == 0 && self.is_listed(&text, &header, number)
+            || self.unwrap(&text, &header, number, depth)
+        {
             // The next line may be wrapped in the same way, and hide its words.
             return self.layouts.forget();
         }
@@ -204,6 +210,13 @@ impl<'a> Scanner<'a> {
             Some(text) => self.read_plain(&text, &header::parse(&text), line),
             None => self.read_plain(&text, &header, line),
         }
+    }
+
+    /// Takes the line if it is of an object in YAML.
+    fn is_listed(&mut self, text: &str, header: &Header<'_>, number: usize) -> bool {
+        let (is_taken, pieces) = self.listing.take(text, header, number);
+        self.read_pieces(pieces, 0);
+        is_taken
     }
 
     /// Takes the line if it is a field of a journal entry.

@@ -149,7 +149,8 @@ pub fn rows(line: &str) -> Vec<&str> {
         in_quotes ^= ends_in_quotes(&line[scanned..found.start()]);
         scanned = found.start();
         let mut before = line[start..scanned].trim_end();
-        let is_event = found.as_str().contains(" Normal ") || found.as_str().contains(" Warning ");
+        let is_event =
+            found.as_str().split_whitespace().any(|it| ["Normal", "Warning"].contains(&it));
         if is_event && has_namespaces {
             before = before.trim_end_matches(|c: char| !c.is_whitespace());
         }
@@ -208,6 +209,7 @@ pub fn stands_alone(text: &str) -> bool {
         || PROMPT_OR_ROW.is_match(text)
         || kubectl::is_event(text)
         || prompt::parse(text).is_some()
+        || prompt::heading(text).is_some()
         || text.split(' ').next().is_some_and(|first| first.ends_with(".service:"))
         || Status::is_heading(text)
         || containers::is_heading(text)

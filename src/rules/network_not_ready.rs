@@ -2,7 +2,7 @@ use super::shared::causes::POD_NETWORK;
 use super::{Family, Id, Pattern, Read, Rule};
 use crate::config::Config;
 use crate::derive::episodes::pods::Pods;
-use crate::derive::episodes::{Confirm, Episode, Log};
+use crate::derive::episodes::{Confirm, Episode, Log, shows_up};
 use crate::derive::host::traffic::pod_bridge;
 use crate::derive::runtime::{is_runtime_unknown, runtime_command, runtime_setting};
 use crate::formats::cni;
@@ -13,7 +13,8 @@ use crate::formats::messages::text::{after, detail, steady};
 use crate::formats::messages::{EventRow, Message, sync_error};
 use crate::model::words::shell_word;
 use crate::model::{
-    Evidence, File, FileCopy, Fix, Program, RuntimeSetup, Severity, Snapshot, SourceId, Unit,
+    Evidence, File, FileCopy, Fix, Program, RecordedFact, RuntimeSetup, Severity, Snapshot,
+    SourceId, Unit,
 };
 use crate::track::Findings;
 use crate::track::timing::{LAG, SETTLE, Timing};
@@ -338,14 +339,19 @@ fn read_log(log: &Log<'_>, findings: &mut Findings) {
         episode = episode.logged_once();
     }
     let pods_started = |event: &LogEvent| matches!(event, LogEvent::PodStarted { pod } if pod.name.as_ref().is_some_and(|name| name.starts_with("coredns")));
-    // These events name no pod, so they are of the one that is described, as its start is.
-    let is_of_one_pod = episode.facts.iter().all(|fact| {
-        EventRow::parse(&fact.last.evidence.text)
-            .is_some_and(|row| row.reason == "NetworkNotReady" && !row.columns.contains('/'))
+    // An event is of a pod that needs the network, so that pod's start ends it. In `describe` it names none.
+    let waiting = EventRow::parse(&episode.latest().last.evidence.text).map(|row| row.pod().name);
+    let are_events = episode.facts.iter().all(|fact| {
+        EventRow::parse(&fact.last.evidence.text).is_some_and(|row| row.reason == "NetworkNotReady")
     });
+    let has_started = |fact: &RecordedFact| match waiting.as_ref().filter(|_| are_events) {
+        Some(None) => matches!(fact.event, LogEvent::PodStarted { .. }),
+        Some(pod) => shows_up(fact, pod.as_deref()),
+        None => false,
+    };
     let finding = episode
         .until(log, |fact| fact.event == LogEvent::NodeReady)
-        .until(log, |fact| is_of_one_pod && matches!(fact.event, LogEvent::PodStarted { .. }))
+        .until(log, has_started)
         .until(log, |fact| pods_started(&fact.event))
         .raise(
             findings,

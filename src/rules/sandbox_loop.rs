@@ -272,7 +272,12 @@ fn recreated(snapshot: &Snapshot, config: &Config, findings: &mut Findings) {
 
 fn read_log(log: &Log<'_>, findings: &mut Findings) {
     let pods = Pods::of(log);
+    // Events that were pasted without their pod are of the one whose container is backed off.
+    let fails = log.logged().any(|it| matches!(it, Message::SandboxFailed { .. }));
     let of_pod = |event: &LogEvent| match event {
+        LogEvent::Logged(Message::SandboxRecreated { pod, .. }) if !fails => {
+            Some(pods.with_part(pod, ""))
+        }
         LogEvent::Logged(
             Message::SandboxFailed { pod, .. } | Message::SandboxRecreated { pod, .. },
         ) => Some(pods.complete(pod)),
@@ -399,13 +404,10 @@ fn sandbox_event(row: &EventRow) -> Option<Message> {
         "FailedCreatePodSandBox" => {
             Some(sandbox_failure(row.pod(), after(row.text, "pod sandbox: ").unwrap_or_default()))
         }
-        "SandboxChanged" => {
-            let count = after(row.columns, "(x").and_then(|rest| before(rest, " ").parse().ok());
-            Some(Message::SandboxRecreated {
-                pod: row.pod(),
-                many_times: count >= Some(MANY_SANDBOXES),
-            })
-        }
+        "SandboxChanged" => Some(Message::SandboxRecreated {
+            pod: row.pod(),
+            many_times: row.repeats() >= MANY_SANDBOXES.into(),
+        }),
         _ => None,
     }
 }

@@ -305,3 +305,11 @@ fn cloud_inits_level_is_no_pid() {
     ));
     assert!(!found.json.to_string().contains(r#""node":"-""#));
 }
+
+#[test]
+fn an_old_table_of_events_has_the_count_in_a_column() {
+    let found = of(
+        "  17h\t1s\t4121\tkubelet, oak\t\tNormal\tSandboxChanged\tPod sandbox changed, it will be killed and re-created.",
+    );
+    assert_eq!((found.code, &found.only()["seen"]["count"]), (1, &4121.into()));
+}

@@ -3,6 +3,7 @@
 mod advice;
 mod archives;
 mod custom_rules;
+mod dumps;
 mod exported;
 mod floods;
 mod known_errors;

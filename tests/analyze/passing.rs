@@ -236,3 +236,19 @@ fn a_driver_that_stays_unregistered_is_the_nodes_fault_whose_pod_ever_waits() {
     };
     assert_eq!([2, 13].map(code), [0, 1]);
 }
+
+#[test]
+fn the_network_is_ready_once_the_pod_that_waited_for_it_starts() {
+    let waits = "shop  9m  Warning  NetworkNotReady  pod/a  network is not ready: container runtime network not ready: NetworkReady=false message:cni plugin not initialized\n";
+    let code =
+        |pod| of(format!("{waits}shop  8m  Normal  Started  pod/{pod}  Started container a")).code;
+    assert_eq!(["a", "b"].map(code), [0, 1]);
+}
+
+#[test]
+fn one_election_that_is_long_over_is_not_shown() {
+    let election = r#""a is starting a new election at term 3""#;
+    let rest: String = (1..30).map(|minute| line("oak", minute * 60, ORDINARY)).collect();
+    assert_eq!(of(line("oak", 0, election)).only()["severity"], "info");
+    assert_eq!(of(line("oak", 0, election) + &rest).outline(), "");
+}

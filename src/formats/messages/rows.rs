@@ -1,7 +1,7 @@
 //! A row of an events table, and a line of PID 1's or systemctl's about a unit.
 
 use super::PodRef;
-use super::text::{before, name};
+use super::text::{after, before, name};
 
 /// The columns before the type: namespace and age, and in old releases a few more.
 const MAX_LEADING_WORDS: usize = 10;
@@ -26,6 +26,13 @@ impl<'a> EventRow<'a> {
     /// Whether it was last seen ten minutes ago or more.
     pub fn is_old(&self) -> bool {
         self.minutes().is_some_and(|minutes| minutes >= 10)
+    }
+
+    /// Before 1.8 the count is a column of its own.
+    pub fn repeats(&self) -> u64 {
+        let marked = after(self.columns, "(x").and_then(|rest| before(rest, " ").parse().ok());
+        let mut leading = before(self.columns, self.reason).split_whitespace();
+        marked.or_else(|| leading.find_map(|word| word.parse().ok())).unwrap_or(1)
     }
 
     /// How long ago it was last seen.

@@ -1,9 +1,11 @@
 //! A log in the strings of a JSON document, or of a Python list.
 
+use super::objects::Objects;
 use super::record::{Field, Record};
 use super::tokens::{Token, string, tokens};
 use super::{Piece, has_record, is_log_text};
 use crate::formats::log_line::MAX_BYTES;
+use crate::formats::yaml;
 use crate::logs::header::Header;
 use crate::logs::{fragments, parser, split, time};
 
@@ -27,6 +29,10 @@ struct Level {
     has_level: bool,
     has_msg: bool,
     wraps_log: bool,
+    /// It has `metadata`, and so may be an object of the API.
+    has_metadata: bool,
+    /// The line that opens it.
+    number: usize,
 }
 
 #[derive(Default)]
@@ -39,6 +45,7 @@ pub struct Document {
     learnt: String,
     last_key: String,
     ready: Vec<Piece>,
+    objects: Objects,
 }
 
 /// journalctl's and Docker's entries have their own reader, and kubelet's and zap's are the log.
@@ -115,8 +122,9 @@ impl Document {
             self.abandon();
             return None;
         };
-        if !was_open {
-            self.source.clear();
+        let starts_item = json == "{" && self.levels.last().is_some_and(|it| it.name == "items");
+        if !was_open || starts_item {
+            self.forget_source();
         }
         let offset = self.source.len();
         self.source.push_str(json);
@@ -124,7 +132,9 @@ impl Document {
         for (at, token) in tokens {
             match token {
                 Token::Key(name) => key = Some(name),
-                Token::Open { is_list } => self.open(key.take().as_deref(), is_list, offset + at),
+                Token::Open { is_list } => {
+                    self.open(key.take().as_deref(), is_list, offset + at, number)
+                }
                 Token::Close => self.close(offset + at + 1, number),
                 Token::Word(word) => self.value(key.take().as_deref(), word, None),
                 Token::Quoted { text, is_cut } => {
@@ -135,9 +145,8 @@ impl Document {
         if self.levels.is_empty() || !was_open && !json.ends_with(['{', '[', ',']) {
             self.abandon();
         }
-        if self.source.len() > MAX_BYTES {
-            self.source.clear();
-            self.levels.iter_mut().for_each(|level| level.offset = usize::MAX);
+        if self.source.len() > if self.is_in_object() { yaml::MAX_BYTES } else { MAX_BYTES } {
+            self.forget_source();
         }
         match &self.ready[..] {
             [piece] if piece.text == json && !was_open => self.ready.clear(),
@@ -147,7 +156,18 @@ impl Document {
         None
     }
 
+    fn forget_source(&mut self) {
+        self.source.clear();
+        self.levels.iter_mut().for_each(|level| level.offset = usize::MAX);
+    }
+
+    /// The texts of an object of the API wait for its end, where its rows take their place.
+    fn is_in_object(&self) -> bool {
+        self.levels.iter().any(|level| level.has_metadata && level.offset != usize::MAX)
+    }
+
     fn abandon(&mut self) {
+        self.ready.extend(self.objects.finish());
         if !self.levels.is_empty() || !self.record.pieces.is_empty() {
             self.levels.clear();
             self.end_record();
@@ -168,7 +188,7 @@ impl Document {
         self.ready.extend(std::mem::take(&mut self.record).take());
     }
 
-    fn open(&mut self, key: Option<&str>, is_list: bool, offset: usize) {
+    fn open(&mut self, key: Option<&str>, is_list: bool, offset: usize, number: usize) {
         let above = self.levels.last().map_or("", |level| &level.name);
         let name = key.unwrap_or(above).chars().take(64).collect();
         if let ("hosts", Some(host)) = (above, key) {
@@ -176,14 +196,32 @@ impl Document {
             self.end_record();
             self.record.note(Field::Host, host);
         }
+        if let Some(level) = self.levels.last_mut() {
+            level.has_metadata |=
+                key == Some("metadata") && ["", "items"].contains(&level.name.as_str());
+        }
         if self.levels.len() < DEEPEST {
             let first_piece = self.record.pieces.len();
-            self.levels.push(Level { name, is_list, offset, first_piece, ..Level::default() });
+            self.levels.push(Level {
+                name,
+                is_list,
+                offset,
+                first_piece,
+                number,
+                ..Level::default()
+            });
         }
     }
 
     fn close(&mut self, end: usize, number: usize) {
         let Some(level) = self.levels.pop() else { return };
+        let source = self.source.get(level.offset..end);
+        if let Some(rows) =
+            source.filter(|_| level.has_metadata).and_then(|it| self.objects.read(it, level.number))
+        {
+            self.record = Record::default();
+            return self.ready.extend(rows);
+        }
         if let Some(message) = level.message.filter(|_| !level.wraps_log)
             && (level.has_details || level.has_level)
             && let Some(whole) = self.source.get(level.offset..end)
@@ -201,7 +239,7 @@ impl Document {
         }
         let Some(above) = self.levels.last_mut() else { return self.end_record() };
         above.has_text |= level.has_text;
-        if above.is_list && !level.is_list && level.has_text {
+        if above.is_list && !level.is_list && level.has_text && !self.is_in_object() {
             self.end_record();
         }
     }
@@ -257,10 +295,10 @@ impl Document {
         if is_log {
             self.learnt.clone_from(&name);
         }
-        let starts_anew = name != self.last_key;
+        let starts_anew = name != self.last_key || self.is_in_object();
         self.record.pieces.push(Piece { starts_anew, is_cut, ..Piece::new(value, number) });
         self.last_key = name;
-        if self.record.pieces.len() >= MOST_WAITING {
+        if self.record.pieces.len() >= MOST_WAITING && !self.is_in_object() {
             self.ready.extend(self.record.take());
         }
     }

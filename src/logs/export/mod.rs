@@ -3,11 +3,14 @@
 mod csv;
 mod escapes;
 mod json;
+mod objects;
 mod quoted;
 mod record;
 mod tokens;
+mod yaml;
 
 pub use self::escapes::{is_still_escaped, without_markup};
+pub use self::yaml::Listing;
 use super::header::{self, Header};
 use super::{fragments, split};
 

@@ -115,6 +115,10 @@ impl Reader<'_> {
             return self.shown(Some(LogEvent::KubeadmSucceeded), record, 1);
         }
         let level = level_at_a_glance(text.as_bytes());
+        // As logrus writes to a terminal.
+        if level.is_some() && text.get(4..5) == Some("[") {
+            self.take_for_log(record);
+        }
         let is_fatal = level.is_none_or(|level| level == Level::Fatal) || text.contains("[ERROR ");
         let context =
             Context { is_info: level == Some(Level::Info), is_fatal, ..Context::default() };

@@ -13,13 +13,15 @@ impl Reader<'_> {
     pub(super) fn printed(&mut self, record: Record<'_>, in_container: bool) {
         let text = record.text;
         let other = || prompt::is_other_command(text).then(Prompt::default);
-        if let Some(prompt) = prompt::parse(text).or_else(other) {
+        if let Some(prompt) = prompt::heading(text).or_else(|| prompt::parse(text)).or_else(other) {
             self.end_output(record.line);
             self.description = Description::default();
             self.description.container.pod = prompt.described.unwrap_or_default();
             (self.host, self.namespace) =
                 (prompt.host.map(str::to_owned), prompt.namespace.map(str::to_owned));
             self.read_logs_of(prompt.id.and_then(|id| self.table.container(id)).or(prompt.logs_of));
+            self.is_outdated =
+                prompt.is_heading && prompt.id.is_some_and(|id| self.table.is_replaced(id));
             if prompt.reloads_systemd && !text.contains("changed on disk") {
                 self.emit(LogEvent::Reloaded, record, 1);
             }

@@ -122,6 +122,7 @@ pub(super) fn can_break(rule: Id) -> &'static [Id] {
         | ClockUnsynchronised | CloudProviderFailed | VersionMismatch => {
             &[NodeLeaseNotRenewed, NodeNotReady, NodeNotRegistered]
         }
+        NetworkNotReady => &[NodeNotReady],
         NodeNotRegistered => &[NodeLeaseNotRenewed, NodeNotReady],
         EtcdUnhealthy | ControlPlaneFailed => {
             &[ApiServerUnreachable, ApiServerNotReady, StaticPodUnhealthy]

@@ -13,7 +13,8 @@ use crate::rules::Id;
 const LONGEST_LITERAL: usize = 24;
 
 /// Only what a probe of these rules' pods prints is about the node.
-const PROBED: [Id; 5] = [
+const PROBED: [Id; 6] = [
+    Id::CsiDriverFailed,
     Id::NetworkAgentFailed,
     Id::EtcdUnhealthy,
     Id::ApiServerNotReady,

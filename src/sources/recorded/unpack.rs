@@ -17,6 +17,8 @@ use crate::logs::{Calendar, Place, Scanner, Unread};
 use crate::model::Masked;
 use crate::sources::journal;
 
+/// must-gather's page of the events that it also has as objects.
+const EVENTS_WITHOUT_TIMES: &str = "/event-filter.html";
 /// Archives and compression within one another. A sosreport's rotated log is three deep.
 const DEEPEST_NESTING: usize = 6;
 /// A file may expand to this many times its size. A log of one repeated error reaches about 100.
@@ -158,7 +160,7 @@ impl<'a> Reader<'a> {
             || matches!(start[..], [b'B', b'Z', b'h', b'1'..=b'9', ..])
         {
             self.problem(origin.name, "zip and bzip2 are not read; unpack it first");
-        } else if is_binary(&start) {
+        } else if is_binary(&start) || origin.name.ends_with(EVENTS_WITHOUT_TIMES) {
             self.tally.input.other_files += 1;
         } else {
             self.text(&mut DecodeReaderBytes::new(stream), origin, true)?;

@@ -50,6 +50,7 @@ impl Listing {
             }
             // A link in an unpacked report may point into this machine, and a pipe would block.
             match entry.metadata() {
+                Ok(_) if entry.file_name() == ".git" => {}
                 Ok(found) if found.is_dir() || found.is_file() => {
                     self.add(&entry.path(), &found, depth + 1, reader)
                 }

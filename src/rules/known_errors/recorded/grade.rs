@@ -1,5 +1,7 @@
 //! How severe a known error is by the end of its log, and whether it has ended.
 
+use std::collections::BTreeSet;
+
 use jiff::SignedDuration;
 
 use super::Group;
@@ -56,17 +58,25 @@ pub(super) fn grade<'a>(
     // A subject has lost the id by which two volumes differ.
     let lines: Vec<_> = group.episode.facts.iter().flat_map(|it| [&it.first, &it.last]).collect();
     let names = |subject: &str| lines.iter().all(|it| it.evidence.text.contains(subject));
+    // One pod of a DaemonSet says nothing of another.
+    let well = log.events().filter_map(|event| match event {
+        LogEvent::Ready { ends, of: Some(of), .. } if entry.is_ended_by(ends, &group.subject) => {
+            Some(&of.pod)
+        }
+        _ => None,
+    });
+    let well: BTreeSet<_> = well.collect();
+    let each_pod_says_so = group.logged_by.iter().all(|it| well.contains(&it.pod));
     let episode = group.episode.until(log, |fact| match &fact.event {
         LogEvent::NodeReady => entry.transient || entry.once || is_of_api,
         LogEvent::Connected => entry.transient || is_of_api,
         LogEvent::Ready { ends, subject, about, of } => {
-            // One pod of a DaemonSet says nothing of another.
-            of.as_ref().is_none_or(|of| group.logged_by.iter().all(|it| it.pod == of.pod))
+            entry.is_ended_by(ends, &group.subject)
+                && (of.is_none() || each_pod_says_so)
                 && about.as_deref().is_none_or(|it| pod.is_none_or(|pod| pod == it))
                 && subject
                     .as_ref()
                     .is_none_or(|it| steady(it) == group.subject && names(it) && fact.count < FLAPS)
-                && entry.is_ended_by(ends, &group.subject)
         }
         LogEvent::KubeadmSucceeded => true,
         LogEvent::PodStarted { pod: started } => {

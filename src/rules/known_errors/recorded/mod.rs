@@ -79,6 +79,10 @@ pub fn read_log(log: &Log<'_>, explained: &mut Explained, findings: &mut Finding
         grade(log, group, &others, is_listed)
     });
     let mut graded: Vec<_> = graded.collect();
+    // A healthy node's share of them, and over.
+    graded.retain(|(severity, recovery, group)| {
+        *severity > Severity::Info || *recovery == Recovery::NotShown || !is_rare(group)
+    });
     let is_too_soon = others.iter().all(|it| it.severity == Severity::Info)
         && graded.iter().all(|(it, _, group)| *it == Severity::Info || is_of_start(log, group));
     let present: Vec<_> = graded.iter().map(|(_, _, group)| group.explanation.entry.id).collect();
