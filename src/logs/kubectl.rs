@@ -21,6 +21,7 @@ pub fn prefix(line: &str) -> Option<(&str, &str)> {
 pub fn is_its_error(line: &str) -> bool {
     let starts = [
         "Error from server",
+        "Request log error: ",
         "Error: No such container",
         "Unable to connect to the server",
         "The connection to the server",
@@ -56,7 +57,9 @@ pub fn pods<'a>(text: &'a str, namespace: Option<&str>) -> Vec<(Option<LogEvent>
         let event = match &row["status"] {
             "CrashLoopBackOff" => Some(LogEvent::ContainerDown { container, restarts }),
             // A pod that is ready shows its last run's status for a moment.
-            "Error" | "RunContainerError" if restarts >= 3 && row["ready"] != row["all"] => {
+            "Error" | "RunContainerError" | "OOMKilled"
+                if restarts >= 3 && row["ready"] != row["all"] =>
+            {
                 Some(LogEvent::ContainerDown { container, restarts })
             }
             "Running" if flaps(&row, restarts) => {
@@ -81,13 +84,13 @@ fn flaps(row: &Captures<'_>, restarts: u32) -> bool {
     restarts >= least && is_recent && row.name("young").is_some()
 }
 
-/// The node in a row of `kubectl get nodes -o wide`, if it has no address.
-pub fn node_without_address(row: &str) -> Option<&str> {
+/// The node in a row of `kubectl get nodes`, and whether the row shows it without an address.
+pub fn node(row: &str) -> Option<(&str, bool)> {
     let words: Vec<_> = row.split_whitespace().take(7).collect();
     let [name, status, _roles, _age, version, addresses @ ..] = &words[..] else { return None };
     let is_row = (status.starts_with("Ready") || status.starts_with("NotReady"))
         && version.starts_with("v1.");
-    (is_row && addresses == ["<none>", "<none>"]).then_some(*name)
+    is_row.then_some((*name, addresses == ["<none>", "<none>"]))
 }
 
 /// A row of an events table.

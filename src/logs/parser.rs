@@ -197,7 +197,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn line(&mut self, text: &str, line: Line) {
-        if text.trim().is_empty() || self.is_outdated && prompt::heading(text).is_none() {
+        if text.trim().is_empty() {
             return;
         }
         if let Some((pod, container)) = kubectl::prefix(text) {
@@ -209,6 +209,9 @@ impl<'a> Reader<'a> {
             }
         }
         let whole = header::parse(text);
+        if self.is_outdated && whole.sender.program.is_none() && prompt::any(text).is_none() {
+            return;
+        }
         if let Some(entry) =
             Entry::from_json(text.trim_start(), line).filter(|_| !text.contains("} {\""))
         {

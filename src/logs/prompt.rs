@@ -26,6 +26,11 @@ pub struct Prompt<'a> {
     pub is_heading: bool,
 }
 
+/// Whatever ends one command's output and starts the next.
+pub fn any(line: &str) -> Option<Prompt<'_>> {
+    heading(line).or_else(|| parse(line)).or_else(|| is_other_command(line).then(Prompt::default))
+}
+
 pub fn parse(line: &str) -> Option<Prompt<'_>> {
     static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
@@ -84,7 +89,7 @@ pub fn parse(line: &str) -> Option<Prompt<'_>> {
 
 /// Whether it is any other command, with which the last one's output has ended. An application's
 /// start script prints a bare `$` too, so after one only the tools of a node count.
-pub fn is_other_command(line: &str) -> bool {
+fn is_other_command(line: &str) -> bool {
     static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"^\s*(?:(?:\(\S+\) )?(?:\[[\w.-]+@[\w.-]+ \S+\]|(?:[\w.-]+@)?[\w.-]+ ?:[~/]\S* ?)[$#] ?\S",
@@ -96,7 +101,7 @@ pub fn is_other_command(line: &str) -> bool {
 }
 
 /// The line by which `kubectl cluster-info dump`, `minikube logs` or `tail` starts a part of its output.
-pub fn heading(line: &str) -> Option<Prompt<'_>> {
+fn heading(line: &str) -> Option<Prompt<'_>> {
     let of = |logs_of| Some(Prompt { logs_of, is_heading: true, ..Prompt::default() });
     let line = line.trim().trim_start_matches("* ");
     if let Some(rest) = line.strip_prefix("==== START logs for container ") {

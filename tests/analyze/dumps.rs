@@ -137,3 +137,34 @@ fn nothing_is_lost_after_yaml_or_in_yaml_that_does_not_parse() {
         assert_eq!(of(&text).only()["rule"], "disk-space-low", "{text}");
     }
 }
+
+#[test]
+fn a_pods_conditions_and_its_containers_last_lines_are_read() {
+    let pod = |namespace: &str, status: Value| json!({"metadata": {"namespace": namespace, "name": "a"}, "spec": {"containers": [{}]}, "status": status});
+    let taint = "0/1 nodes are available: 1 node(s) had untolerated taint {node.kubernetes.io/not-ready: }.";
+    let pending =
+        json!({"phase": "Pending", "conditions": [{"type": "PodScheduled", "message": taint}]});
+    assert_eq!(of(list(&[pod("shop", pending)])).only()["rule"], "node-not-ready");
+
+    let log = "starting\nF0304 09:00:00.000000 1 a.go:1] listen tcp :80: bind: address already in use\nbye";
+    let crashing = json!({"phase": "Running", "containerStatuses": [{
+        "name": "web", "restartCount": 9,
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "lastState": {"terminated": {"reason": "Error", "message": log}},
+    }]});
+    let found = of(list(&[pod("kube-system", crashing.clone())]));
+    assert!(found.only()["summary"].as_str().unwrap().contains(":80"), "{:#}", found.json);
+    assert_eq!(of(list(&[pod("shop", crashing)])).code, 0);
+}
+
+#[test]
+fn a_node_that_is_well_has_no_findings() {
+    let found = of(list(&[node("True", "KubeletReady", "kubelet is posting ready status")]));
+    assert_eq!((found.code, found.outline().as_str()), (0, ""));
+}
+
+#[test]
+fn the_text_after_an_event_is_no_part_of_it() {
+    let found = of(list(&[event("kube-system", NOW)]) + "and then it stays like that\n");
+    assert!(!found.only()["summary"].as_str().unwrap().contains("stays"));
+}

@@ -152,3 +152,14 @@ fn progress_shows_only_on_a_terminal() {
     let shown = String::from_utf8_lossy(&output.stdout);
     assert!(shown.contains("reading [") && shown.contains("No findings."), "{shown:?}");
 }
+
+#[test]
+fn a_token_is_masked_after_any_white_space() {
+    for gap in ["\t", "  "] {
+        let found = of(format!(
+            "error: failed to get: Authorization: Bearer{gap}s3cr3t-t0ken-4711: refused"
+        ));
+        assert!(!found.json.to_string().contains("s3cr3t"), "{:#}", found.json);
+        assert!(found.json.to_string().contains("Authorization"), "{:#}", found.json);
+    }
+}

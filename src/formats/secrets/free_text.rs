@@ -247,7 +247,8 @@ fn scheme_length(name: &str, value: &str) -> Option<usize> {
     let scheme = &value[..length];
     let is_scheme = is_among("basic bearer digest negotiate", scheme)
         || is_header(name) && (scheme.eq_ignore_ascii_case("token") || !prose::is_sentence(scheme));
-    (is_scheme && length > 0 && value[length..].starts_with(' ')).then_some(length + 1)
+    let gap = value[length..].bytes().take_while(|byte| b" \t".contains(byte)).count();
+    (is_scheme && length > 0 && gap > 0).then_some(length + gap)
 }
 
 /// Where the operand of a flag starts, past the quotes, commas and line breaks of a unit or a list.

@@ -3,10 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::Piece;
+use crate::formats::messages::text::name;
 use crate::formats::yaml::{self, Node, Value};
 
 /// More bytes of events than this are sorted in parts.
 const MOST_WAITING: usize = 2 << 20;
+const MOST_CONTAINERS: usize = 64;
+const STATES: [&str; 3] = ["state.waiting", "state.terminated", "lastState.terminated"];
 
 struct Event {
     at: Option<Timestamp>,
@@ -35,6 +38,16 @@ fn is_ready(container: &&Node) -> bool {
     container.get("ready").is_some_and(|it| it.value == Value::Bool(true))
 }
 
+/// The condition, if it is true.
+fn ready(object: &Node) -> Option<&Node> {
+    let mut conditions = object.items("status.conditions").iter();
+    conditions.find(|it| [text(it, "type"), text(it, "status")] == ["Ready", "True"])
+}
+
+fn name_of(object: &Node) -> String {
+    name(text(object, "metadata.name"))
+}
+
 fn count(object: &Node, path: &str) -> Option<u64> {
     object.at(path)?.as_int()?.try_into().ok()
 }
@@ -52,8 +65,10 @@ fn timed(at: Option<Timestamp>, row: String) -> String {
     at.map(|at| format!("{at} {row}")).unwrap_or(row)
 }
 
-fn piece(row: &str, number: usize) -> Piece {
-    Piece { starts_anew: true, ..Piece::new(row.replace('\n', " "), number) }
+/// Each is whole, so nothing goes on from it.
+fn pieces(row: &str, number: usize) -> [Piece; 2] {
+    [&row.replace('\n', " "), ""]
+        .map(|text| Piece { starts_anew: true, ..Piece::new(text, number) })
 }
 
 impl Objects {
@@ -78,7 +93,7 @@ impl Objects {
         } else {
             return None;
         };
-        Some(rows.iter().map(|row| piece(row, number)).collect())
+        Some(rows.iter().flat_map(|row| pieces(row, number)).collect())
     }
 
     /// The events so far, the oldest first.
@@ -86,7 +101,7 @@ impl Objects {
         let mut events = std::mem::take(&mut self.events);
         self.bytes = 0;
         events.sort_by_key(|event| event.at);
-        events.iter().map(|event| piece(&self.event(event), event.number)).collect()
+        events.iter().flat_map(|event| pieces(&self.event(event), event.number)).collect()
     }
 
     fn since(&self, at: Option<Timestamp>) -> String {
@@ -112,58 +127,96 @@ impl Objects {
         timed(*at, row)
     }
 
-    /// A node that is well has no row, because that would end what the others show.
     fn node(&mut self, node: &Node) -> Vec<String> {
-        let mut rows = Vec::new();
-        for condition in node.items("status.conditions") {
-            self.now = self.now.max(time(condition, "lastHeartbeatTime"));
+        let conditions = node.items("status.conditions");
+        let beats = conditions.iter().filter_map(|it| time(it, "lastHeartbeatTime"));
+        self.now = self.now.max(beats.max());
+        let status = if ready(node).is_some() { "Ready" } else { "NotReady" };
+        let age = self.since(time(node, "metadata.creationTimestamp"));
+        let version = name(text(node, "status.nodeInfo.kubeletVersion"));
+        let mut rows = vec![format!("{}  {status}  <none>  {age}  {version}", name_of(node))];
+        for condition in conditions {
             let [kind, status, reason, message] =
                 ["type", "status", "reason", "message"].map(|path| text(condition, path));
-            if kind == "Ready" && status != "True" {
-                let (name, version) =
-                    (text(node, "metadata.name"), text(node, "status.nodeInfo.kubeletVersion"));
-                let age = self.since(time(node, "metadata.creationTimestamp"));
-                rows.push(format!("{name}  NotReady  <none>  {age}  {version}"));
-            }
-            if (kind == "Ready") != (status == "True") && (kind == "Ready" || status == "True") {
+            // These would end what another node shows.
+            if !(kind == "Ready" && status == "True"
+                || kind.ends_with("Pressure") && status == "False")
+            {
                 let age = self.since(time(condition, "lastTransitionTime"));
                 rows.push(format!("{kind}  {status}  {age}  {reason}  {message}"));
             }
         }
+        // Where OpenShift says why it cannot update the node.
+        let annotations = node.at("metadata.annotations").into_iter().flat_map(Node::entries);
+        let reasons = annotations.filter(|(key, _)| key.ends_with("/reason"));
+        rows.extend(reasons.filter_map(|(_, it)| Some(it.node.as_str()?.to_owned())));
         rows
     }
 
     fn pod(&self, pod: &Node) -> Vec<String> {
-        let (namespace, name) = (text(pod, "metadata.namespace"), text(pod, "metadata.name"));
         let own = pod.items("status.containerStatuses").iter();
         let all = pod.items("status.initContainerStatuses").iter().chain(own.clone());
-        let unready = all.clone().filter(|it| !is_ready(it));
-        let states = ["state.waiting", "state.terminated", "lastState.terminated"];
-        let states = unready.flat_map(|it| states.iter().filter_map(|path| it.at(path)));
-        let states = states.filter(|it| text(it, "reason") != "Completed").chain(pod.get("status"));
-        let status = states.clone().map(|it| text(it, "reason")).find(|it| !it.is_empty());
+        let states = all
+            .clone()
+            .filter(|it| !is_ready(it))
+            .flat_map(|it| STATES.iter().filter_map(|path| it.at(path)));
+        let mut reasons = states.chain(pod.get("status")).filter_map(|it| it.text("reason"));
+        let phase = text(pod, "status.phase");
+        let status = reasons.find(|it| *it != "Completed" && phase != "Succeeded");
         let exited = all.clone().filter_map(|it| time(it, "lastState.terminated.finishedAt")).max();
         let lately = exited.filter(|_| self.now.is_some()).map(|at| self.since(Some(at)));
         let row = format!(
-            "{namespace}  {name}  {}/{}  {}  {}{}  {}",
+            "{}  {}  {}/{}  {}  {}{}  {}",
+            name(text(pod, "metadata.namespace")),
+            name_of(pod),
             own.filter(is_ready).count(),
             pod.items("spec.containers").len(),
-            status.unwrap_or(text(pod, "status.phase")),
-            all.filter_map(|it| count(it, "restartCount")).fold(0, u64::saturating_add),
+            status.unwrap_or(phase),
+            all.clone().filter_map(|it| count(it, "restartCount")).fold(0, u64::saturating_add),
             lately.map(|age| format!(" ({age} ago)")).unwrap_or_default(),
             self.since(time(pod, "metadata.creationTimestamp")),
         );
-        let said = states
-            .filter(|it| text(it, "reason") != "CrashLoopBackOff")
-            .map(|it| text(it, "message"));
-        let said = said.filter(|message| !message.is_empty());
-        let said =
-            said.map(|it| format!("{namespace}  <unknown>  Warning  Failed  pod/{name}  {it}"));
+        let mut rows = if phase == "Succeeded" { Vec::new() } else { messages(pod, all) };
         // With its time it ends the events of another file too.
-        let conditions = pod.items("status.conditions").iter();
-        let mut ready =
-            conditions.filter(|it| [text(it, "type"), text(it, "status")] == ["Ready", "True"]);
-        let since = ready.find_map(|it| time(it, "lastTransitionTime"));
-        std::iter::once(timed(since, row)).chain(said).collect()
+        rows.push(timed(ready(pod).and_then(|it| time(it, "lastTransitionTime")), row));
+        rows
     }
+}
+
+/// What a pod's status says, as its events and its containers' logs would.
+fn messages<'a>(pod: &Node, containers: impl Iterator<Item = &'a Node>) -> Vec<String> {
+    let (namespace, pod_name) = (name(text(pod, "metadata.namespace")), name_of(pod));
+    let event = |reason: &str, message: &str| {
+        format!("{namespace}  <unknown>  Warning  {reason}  pod/{pod_name}  {message}")
+    };
+    let conditions = pod.items("status.conditions").iter();
+    let conditions =
+        conditions.filter(|it| ["PodScheduled", "DisruptionTarget"].contains(&text(it, "type")));
+    let said = conditions.chain(pod.get("status")).filter_map(|it| it.text("message"));
+    let mut rows: Vec<_> = said.map(|message| event("Failed", message)).collect();
+    for container in containers.take(MOST_CONTAINERS) {
+        let own = name(text(container, "name"));
+        for state in STATES.iter().filter_map(|path| container.at(path)) {
+            match (text(state, "reason"), state.text("message")) {
+                ("CrashLoopBackOff", _) => {
+                    rows.push(event(
+                        "BackOff",
+                        &format!("Back-off restarting failed container {own}"),
+                    ));
+                }
+                ("Error" | "OOMKilled", Some(log)) => {
+                    let heading =
+                        format!("logs for container {own} of pod {namespace}/{pod_name} ====");
+                    rows.push(format!("==== START {heading}"));
+                    rows.extend(log.lines().map(str::to_owned));
+                    rows.push(format!("==== END {heading}"));
+                }
+                ("Completed", _) | (_, None) => {}
+                (_, Some(message)) => {
+                    rows.extend((!is_ready(&container)).then(|| event("Failed", message)))
+                }
+            }
+        }
+    }
+    rows
 }

@@ -4,16 +4,14 @@ use super::{Reader, Record};
 use crate::formats::log_event::LogEvent;
 use crate::formats::messages::Message;
 use crate::logs::kubectl::{self, Description};
-use crate::logs::prompt::{self, Prompt};
 use crate::logs::systemd::{self, Row};
-use crate::logs::{Sender, Unread, containers, fragments, split};
+use crate::logs::{Sender, Unread, containers, fragments, prompt, split};
 
 impl Reader<'_> {
     /// A line that is no log's: a prompt, a command's output, or prose.
     pub(super) fn printed(&mut self, record: Record<'_>, in_container: bool) {
         let text = record.text;
-        let other = || prompt::is_other_command(text).then(Prompt::default);
-        if let Some(prompt) = prompt::heading(text).or_else(|| prompt::parse(text)).or_else(other) {
+        if let Some(prompt) = prompt::any(text) {
             self.end_output(record.line);
             self.description = Description::default();
             self.description.container.pod = prompt.described.unwrap_or_default();
@@ -36,13 +34,14 @@ impl Reader<'_> {
             }
             return self.shown(None, record, 1);
         }
-        if let Some(host) = kubectl::node_without_address(text) {
-            let sender = Sender { host: Some(host), program: None };
-            return self.shown(
-                Some(LogEvent::Logged(Message::NoNodeAddress)),
-                Record { sender, ..record },
-                1,
-            );
+        match kubectl::node(text) {
+            Some((host, true)) => {
+                let sender = Sender { host: Some(host), program: None };
+                let event = LogEvent::Logged(Message::NoNodeAddress);
+                return self.shown(Some(event), Record { sender, ..record }, 1);
+            }
+            Some(_) => self.shown(None, record, 1),
+            None => {}
         }
         for (event, text) in kubectl::pods(text, self.namespace.as_deref()) {
             self.shown(event, Record { text, ..record }, 1);
