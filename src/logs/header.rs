@@ -148,15 +148,18 @@ fn is_syslog_tag(host: Option<&str>, name: &str) -> bool {
 /// What follows a time: `host program[pid]: `, CRI's `stderr F `, or RFC 5424's columns.
 fn label<'a>(head: &'a str, from: usize, header: &mut Header<'a>) -> bool {
     let mut host = None;
+    // Go's logger, as in `2024/03/04 09:00:00 Using namespace: a`.
+    let is_gos =
+        head.as_bytes()[..from].iter().rev().take("/04 09:00:00".len()).any(|it| *it == b'/');
     let mut words = words(head, from);
     for position in 0..=MOST_WORDS {
         let Some((word, mut end)) = words.next() else { break };
         if position == 0 && matches!(word, "stdout" | "stderr") {
             let Some((flag @ ("F" | "P"), after)) = words.next() else { break };
             (header.container_line_ends, end) = (Some(flag == "F"), after);
-        } else if let Some((program, _)) = tag(word)
-            .filter(|(name, has_pid)| *has_pid || position == 1 && is_syslog_tag(host, name))
-        {
+        } else if let Some((program, _)) = tag(word).filter(|(name, has_pid)| {
+            *has_pid || position == 1 && !is_gos && is_syslog_tag(host, name)
+        }) {
             header.sender = Sender { host, program: Some(program) };
             // RHEL 6's rsyslog writes `kernel: : `.
             end += if head[end..].starts_with(" : ") { 2 } else { 0 };

@@ -2,7 +2,7 @@
 
 use super::header::{self, Header};
 use super::split::{ends_in_quotes, stands_alone};
-use super::{Line, errors};
+use super::{Line, errors, time};
 use crate::formats::log_line::MAX_BYTES;
 use crate::formats::messages::text::before;
 use crate::formats::secrets::{Format, mask};
@@ -238,7 +238,11 @@ impl Wrapped {
             || ends_in_header
             || ends_in_quotes(&self.text)
             || !(is_complete || reads_like_prose(line));
-        let taken = goes_on && !stands_alone(line);
+        // `kubectl logs --timestamps` starts every line so, and only an error about a certificate goes on so.
+        let has_time =
+            || time::find(line).is_some_and(|it| it.span.start == 0 && it.stamp.is_some());
+        let is_next = !ends_in_quotes(&self.text) && !self.text.contains("x509") && has_time();
+        let taken = goes_on && !is_next && !stands_alone(line);
         if taken {
             self.push(line, number);
         }

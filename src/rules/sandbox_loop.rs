@@ -275,7 +275,7 @@ fn read_log(log: &Log<'_>, findings: &mut Findings) {
     // Events that were pasted without their pod are of the one whose container is backed off.
     let fails = log.logged().any(|it| matches!(it, Message::SandboxFailed { .. }));
     let of_pod = |event: &LogEvent| match event {
-        LogEvent::Logged(Message::SandboxRecreated { pod, .. }) if !fails => {
+        LogEvent::Logged(Message::SandboxRecreated { pod, many_times: true }) if !fails => {
             Some(pods.with_part(pod, ""))
         }
         LogEvent::Logged(

@@ -313,3 +313,18 @@ fn an_old_table_of_events_has_the_count_in_a_column() {
     );
     assert_eq!((found.code, &found.only()["seen"]["count"]), (1, &4121.into()));
 }
+
+#[test]
+fn a_collector_may_put_anything_before_the_kernels_name() {
+    let found = of(
+        "[ALERT] kernel::  [2232.540857] blk_update_request: I/O error, dev sda, sector 79 op 0x0:(READ)",
+    );
+    assert_eq!(found.only()["rule"], "storage-error");
+}
+
+#[test]
+fn gos_logger_names_no_host() {
+    let found =
+        of(format!("2024/03/04 09:00:00 Using namespace: shop\n{}", line("oak", 0, REFUSED)));
+    assert_eq!(found.json["nodes"].as_array().unwrap().len(), 1);
+}

@@ -57,7 +57,14 @@ pub const REASONS: &[(&str, &[&str])] = &[
             "x509: malformed certificate",
         ],
     ),
-    ("not-tls", &["gave http response to https client", "does not look like a tls handshake"]),
+    (
+        "not-tls",
+        &[
+            "gave http response to https client",
+            "does not look like a tls handshake",
+            "tls: oversized record received",
+        ],
+    ),
     ("wants-tls", &["malformed http response", "http request to an https server"]),
     (
         "certificate-refused",

@@ -4,6 +4,7 @@ use super::custom_rules::{after_brackets, in_dmesg};
 use super::{Reader, Record};
 use crate::formats::kernel_log;
 use crate::formats::log_event::LogEvent;
+use crate::formats::messages::text::after;
 use crate::logs::header::Header;
 use crate::logs::journal::Entry;
 use crate::logs::{Line, Sender};
@@ -67,7 +68,7 @@ impl Reader<'_> {
         } else if header.clock.is_none() {
             // As `dmesg -t` prints it, as people paste it, or as /dev/kmsg has it.
             sender = Sender::default();
-            let body = text.trim_start().trim_start_matches("kernel:").trim_start();
+            let body = after(text, "kernel:").unwrap_or(text).trim_start_matches([':', ' ', '\t']);
             let body = after_brackets(body).unwrap_or(body);
             match kernel_log::Record::parse(body) {
                 Some(record) if !record.is_kernels => return,

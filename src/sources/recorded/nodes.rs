@@ -178,7 +178,14 @@ impl Logs {
 /// The directory that holds the file, or else all of a node's or a cluster's pod logs.
 fn home(path: &str) -> &str {
     let above = ["/namespaces/", "/pods/"].iter().find_map(|folder| path.find(folder));
-    above.map_or(directory(path), |end| &path[..=end])
+    // `kubectl cluster-info dump` has a directory for each namespace, and in it one for each pod.
+    let depth = match &path[directory(path).len()..] {
+        "logs.txt" => 2,
+        "events.json" | "pods.json" => 1,
+        _ => 0,
+    };
+    let root = (0..depth).fold(directory(path), |it, _| directory(it.trim_end_matches('/')));
+    above.map_or(root, |end| &path[..=end])
 }
 
 /// Where the fact first appears.
