@@ -1,11 +1,12 @@
 //! The tables of `crictl ps -a` and `docker ps -a`, in which a row means little without the others.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
 use super::{Line, pattern};
-use crate::formats::log_event::{Container, LogEvent, crashed};
+use crate::formats::log_event::{Container, LogEvent};
 use crate::formats::messages::PodRef;
 use crate::formats::messages::text::name;
 use crate::formats::{bounded, control_plane};
@@ -152,18 +153,20 @@ impl Table {
             .map(|index| verdict(&rows[..index], &rows[index], &rows[index + 1..]))
             .collect();
         if !rows.is_empty() {
-            let is_down = |row: &Row| {
-                events.iter().flatten().filter_map(crashed).any(|(pod, name)| {
-                    (pod, name) == (&row.container.pod, row.container.name.as_str())
-                })
-            };
-            let runs =
-                |row: &Row| rows.iter().any(|it| it.is_running && it.container == row.container);
-            let replaced = rows.iter().filter(|row| !row.is_running && runs(row) && !is_down(row));
-            self.replaced = replaced.map(|row| row.id.clone()).collect();
+            self.replaced = replaced(&rows, &events);
         }
         events.into_iter().zip(rows).filter_map(|(event, row)| Some((event?, row))).collect()
     }
+}
+
+fn replaced(rows: &[Row], verdicts: &[Option<LogEvent>]) -> Vec<String> {
+    let is_down =
+        |verdict: &Option<LogEvent>| matches!(verdict, Some(LogEvent::ContainerDown { .. }));
+    let well =
+        rows.iter().zip(verdicts).filter(|(row, verdict)| row.is_running && !is_down(verdict));
+    let well: HashSet<_> = well.map(|(row, _)| &row.container).collect();
+    let exited = rows.iter().filter(|row| !row.is_running && well.contains(&row.container));
+    exited.map(|row| row.id.clone()).collect()
 }
 
 fn verdict(newer: &[Row], row: &Row, older: &[Row]) -> Option<LogEvent> {

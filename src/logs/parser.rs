@@ -432,10 +432,8 @@ impl<'a> Reader<'a> {
         // The node's journal is often pasted after a pod's log, without its command.
         let is_nodes =
             |program| ["systemd", "kernel"].contains(&program) || is_nodes_program(program);
-        let is_its_own = |_: &&Container| {
-            !kubectl::is_its_error(text)
-                && !(sender.host.is_some() && sender.program.is_some_and(is_nodes))
-        };
+        let is_in_journal = sender.host.is_some() && sender.program.is_some_and(is_nodes);
+        let is_its_own = |_: &&Container| !is_in_journal && !kubectl::is_its_error(text);
         self.own_container.as_ref().or(self.logs_of.as_ref().filter(is_its_own))
     }
 

@@ -74,6 +74,8 @@ fn pieces(row: &str, number: usize) -> [Piece; 2] {
 impl Objects {
     /// `None` if it is of another kind. The items of a list do not say of which.
     pub fn read(&mut self, source: &str, number: usize) -> Option<Vec<Piece>> {
+        // A log store's records may have `metadata` too.
+        ["involvedObject", "nodeInfo", "containers"].iter().find(|key| source.contains(**key))?;
         let object = match yaml::parse(source.as_bytes()).ok()? {
             Node { value: Value::List(mut items), .. } => items.pop()?,
             object => object,

@@ -21,6 +21,7 @@ struct Platform {
     add: Pairs,
 }
 
+#[expect(clippy::needless_update, reason = "build.rs gives every row the defaults")]
 static PLATFORMS: &[Platform] = include!(concat!(env!("OUT_DIR"), "/platforms.rs"));
 
 impl Platform {
