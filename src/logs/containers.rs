@@ -112,9 +112,12 @@ impl Table {
 
     /// What `crictl logs` or `docker logs` means by an id, the start of one, or a name.
     pub fn container(&self, operand: &str) -> Option<Container> {
-        let is_meant = |id: &str| id.starts_with(operand) || operand.starts_with(id);
         if operand.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return self.ids.iter().find(|(id, _)| is_meant(id)).map(|(_, it)| it.clone());
+            return self
+                .ids
+                .iter()
+                .find(|(id, _)| is_same_id(id, operand))
+                .map(|(_, it)| it.clone());
         }
         let (own, pod) = match operand.split('_').collect::<Vec<_>>()[..] {
             ["k8s", own, pod, namespace, ..] => (own, PodRef::parse(&format!("{pod}_{namespace}"))),
@@ -126,7 +129,7 @@ impl Table {
     }
 
     pub fn is_replaced(&self, id: &str) -> bool {
-        self.replaced.iter().any(|own| own.starts_with(id) || id.starts_with(own))
+        self.replaced.iter().any(|own| is_same_id(own, id))
     }
 
     /// Drops the least troubled rows of a table that is too long, and tells whether it did.
@@ -157,6 +160,11 @@ impl Table {
         }
         events.into_iter().zip(rows).filter_map(|(event, row)| Some((event?, row))).collect()
     }
+}
+
+/// Each tool shortens an id to a length of its own.
+fn is_same_id(one: &str, other: &str) -> bool {
+    one.starts_with(other) || other.starts_with(one)
 }
 
 fn replaced(rows: &[Row], verdicts: &[Option<LogEvent>]) -> Vec<String> {

@@ -182,7 +182,7 @@ enum State {
 
 impl Description {
     /// False if the event comes of the pod's orderly end.
-    pub fn read_event(&mut self, row: &str, repeats: u64) -> bool {
+    pub fn read_event(&mut self, row: &str) -> bool {
         // Events that were pasted without the rest name their pod only in the scheduler's.
         let pod = after(row, "Successfully assigned ").filter(|_| !row.contains("pod/"));
         if let Some(pod) =
@@ -204,7 +204,7 @@ impl Description {
             "SandboxChanged" | "FailedCreatePodSandBox" => self.has_succeeded,
             _ => false,
         };
-        !is_of_end || repeats >= MANY_REPEATS
+        !is_of_end || event.repeats() >= MANY_REPEATS
     }
 
     pub fn read(&mut self, row: &str) -> Row {

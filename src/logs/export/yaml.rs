@@ -23,16 +23,12 @@ pub struct Listing {
 impl Listing {
     /// Whether the line is taken, and what is to be read before it.
     pub fn take(&mut self, text: &str, header: &Header<'_>, number: usize) -> (bool, Vec<Piece>) {
-        let starts = text.strip_prefix("- ").unwrap_or(text).trim_end() == START;
-        let Some((first, _)) = self.lines.first().filter(|_| !starts) else {
-            let mut pieces = if starts { self.end_object() } else { Vec::new() };
-            if starts {
-                self.push(text, number);
-            } else {
-                pieces.extend(self.objects.finish());
-            }
-            return (starts, pieces);
-        };
+        if text.strip_prefix("- ").unwrap_or(text).trim_end() == START {
+            let pieces = self.end_object();
+            self.push(text, number);
+            return (true, pieces);
+        }
+        let Some((first, _)) = self.lines.first() else { return (false, self.finish()) };
         let key = text.split_once(':').map(|(key, _)| key).filter(|_| !first.starts_with('-'));
         let goes_on = text.is_empty()
             || text.starts_with(' ') && (!header.is_log() || text.starts_with(MESSAGE_INDENT))
@@ -59,9 +55,8 @@ impl Listing {
     fn end_object(&mut self) -> Vec<Piece> {
         let lines = std::mem::take(&mut self.lines);
         self.bytes = 0;
-        let Some((_, number)) = lines.first() else { return Vec::new() };
+        let Some(&(_, first)) = lines.first() else { return Vec::new() };
         let source = lines.iter().map(|(text, _)| text.as_str()).collect::<Vec<_>>().join("\n");
-        let first = *number;
         let line =
             |(text, at): (String, _)| Piece { starts_anew: at == first, ..Piece::new(text, at) };
         self.objects.read(&source, first).unwrap_or_else(|| lines.into_iter().map(line).collect())

@@ -55,7 +55,7 @@ impl Reader<'_> {
         let text = record.text;
         self.is_taken = false;
         if let Some(event) = kubectl::event(text, &self.description.container.pod) {
-            if !self.description.read_event(text, event.repeats) {
+            if !self.description.read_event(text) {
                 return self.shown(None, record, 1);
             }
             record.sender.host = event.host.or(record.sender.host);
